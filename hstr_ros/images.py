@@ -1,0 +1,49 @@
+"""Checks and resampling for 8-bit BGR images. Sizes are (width, height)."""
+
+from __future__ import annotations
+
+from typing import Tuple
+
+import numpy as np
+from PIL import Image
+
+from hstr_ros.errors import HstrError
+
+Size = Tuple[int, int]
+
+MAX_PIXELS = 2 * 7680 * 4320
+
+
+def size_of(image: np.ndarray) -> Size:
+    return image.shape[1], image.shape[0]
+
+
+def check_size(size: Size, name: str) -> None:
+    width, height = size
+    if width < 1 or height < 1 or width * height > MAX_PIXELS:
+        raise HstrError(
+            f"{name} is {width}x{height}: use a size from one pixel to "
+            f"{MAX_PIXELS // 10**6} megapixels"
+        )
+
+
+def check_image(image: np.ndarray, name: str) -> None:
+    if not isinstance(image, np.ndarray):
+        raise HstrError(f"{name} is a {type(image).__name__}: pass an 8-bit BGR NumPy array")
+    if image.dtype != np.uint8 or image.ndim != 3 or image.shape[2] != 3:
+        raise HstrError(
+            f"{name} is {image.dtype} with shape {image.shape}: "
+            "convert it to 8-bit BGR, shaped (height, width, 3)"
+        )
+    check_size(size_of(image), name)
+
+
+def resize_matrix(source: Size, target: Size) -> np.ndarray:
+    """The homography that takes an image's pixel centres to those of its resized copy."""
+    x, y = target[0] / source[0], target[1] / source[1]
+    return np.array([[x, 0, (x - 1) / 2], [0, y, (y - 1) / 2], [0, 0, 1]])
+
+
+def bicubic(image: np.ndarray, size: Size) -> np.ndarray:
+    """The field's baseline resampler. OpenCV's has another kernel, and aliases when reducing."""
+    return np.array(Image.fromarray(image).resize(size, Image.BICUBIC))
