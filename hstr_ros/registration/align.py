@@ -1,0 +1,142 @@
+"""Polish a rough homography on the images themselves, and measure how well they then agree."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from hstr_ros.images import size_of
+from hstr_ros.registration.geometry import (
+    centre,
+    corners,
+    plausible,
+    project,
+    scale_of,
+    scaling,
+    translation,
+)
+from hstr_ros.registration.pyramid import Pyramid, Window, surround
+
+MIN_AREA = 120  # pixels of overlap below which any two images can be made to agree
+WORK_AREA = 24_000  # pixels of overlap that are enough to work on
+SPECKLE = 12  # pixels per independent sample in a pattern
+# How far each motion is expected to move the overlap's edge, as a share of its radius: shift (2),
+# zoom, turn, stretch (2), tilt (2). A motion that the texture does not pin down stays put.
+SPREAD = np.array([0.1, 0.1, 0.05, 0.05, 0.01, 0.01, 0.01, 0.01])
+
+
+@dataclass(frozen=True)
+class Fit:
+    """A homography, with the two patterns that it lays over each other."""
+
+    homography: np.ndarray
+    correlation: float
+    area: float  # of the overlap, in pixels of the patterns
+    level: int  # of the low pyramid
+    reference: np.ndarray
+    low: np.ndarray
+
+
+class Overlap:
+    """The part of one level of the low frame on which a homography puts the reference."""
+
+    def __init__(self, reference: Pyramid, low: Pyramid, matrix: np.ndarray, level: int) -> None:
+        self._reference = reference
+        image = low.level(level)
+        outline = project(scaling(0.5**level) @ matrix, corners(reference.size))
+        last = np.array(size_of(image)) - 1
+        x0, y0 = np.clip(np.ceil(outline.min(0)), 0, last).astype(int)
+        x1, y1 = np.clip(np.floor(outline.max(0)), (x0, y0), last).astype(int)
+        self.low = image[y0 : y1 + 1, x0 : x1 + 1]
+        self.size = size_of(self.low)
+        self.from_low = translation(-x0, -y0) @ scaling(0.5**level)
+        self._scale = scale_of(self.from_low @ matrix, reference.size)
+        # The outermost pixels of the reference are blurred with what lies beyond it.
+        inward = outline.mean(0) - outline
+        outline += 1.2 * inward / np.linalg.norm(inward, axis=1, keepdims=True) - (x0, y0)
+        mask = np.zeros(self.low.shape, np.float32)
+        cv2.fillConvexPoly(mask, np.round(outline * 16).astype(np.int32), (1.0,), shift=4)
+        self.window = Window(mask)
+
+    def reference(self, matrix: np.ndarray) -> np.ndarray:
+        return self._reference.view(self.from_low @ matrix, self.size, self._scale)
+
+
+def footprint(reference: Pyramid, low: Pyramid, matrix: np.ndarray) -> float:
+    """The most low pixels that the reference can cover."""
+    area = scale_of(matrix, reference.size) ** 2 * math.prod(reference.size)
+    return min(area, math.prod(low.size))
+
+
+def level_for(area: float, limit: float) -> int:
+    """The first level at which `area` pixels have become `limit` or fewer."""
+    return max(0, math.ceil(math.log(max(area, 1) / limit, 4)))
+
+
+def align(
+    reference: Pyramid, low: Pyramid, matrix: np.ndarray, level: int, steps: int = 6
+) -> Fit | None:
+    """Maximise the correlation at one level (ECC, with outliers weighted down and a prior).
+
+    It reaches about two pixels of that level. None if the overlap is too small or implausible.
+    """
+    if not plausible(matrix, reference.size):
+        return None
+    overlap = Overlap(reference, low, matrix, level)
+    window = overlap.window
+    if window.area < MIN_AREA:
+        return None
+    target = window.pattern(overlap.low)
+
+    radius = max(overlap.size) / 2
+    to_unit = scaling(1 / radius) @ translation(*-centre(overlap.size))
+    stride = 2 if window.area > 3000 else 1
+    grid = np.s_[::stride, ::stride]
+    x, y = (((np.arange(n) - (n - 1) / 2) / radius)[::stride].astype("f4") for n in overlap.size)
+    y = y[:, None]
+    inside = cv2.erode(window.mask, np.ones((3, 3), np.uint8))[grid]
+    to_unit = to_unit @ overlap.from_low
+    from_unit = np.linalg.inv(to_unit)
+    prior = 1 / (SPREAD * radius) ** 2
+    moved = np.zeros(8)
+
+    for remaining in reversed(range(steps)):
+        pattern = window.pattern(overlap.reference(matrix))
+        correlation = cv2.sumElems(pattern * target)[0] / window.area
+        gain = max(correlation, 0.4)
+        error = target - gain * pattern
+        variance = max(1 - gain**2, 0.01)
+        # Moving objects and parallax show as patches of large error.
+        weight = inside / (0.5 + np.square(surround(error * error)[grid] / (1.5 * variance)))
+        dx = cv2.Sobel(pattern, -1, 1, 0, ksize=1, scale=-gain / 2)[grid]
+        dy = cv2.Sobel(pattern, -1, 0, 1, ksize=1, scale=-gain / 2)[grid]
+        xx, xy, yx, yy = dx * x, dx * y, dy * x, dy * y
+        zoom = xx + yy
+        slopes = np.array([dx, dy, zoom, yx - xy, xx - yy, xy + yx, -zoom * x, -zoom * y])
+        weighted = (slopes * weight).reshape(8, -1)
+        trust = stride**2 / (SPECKLE * variance)
+        step = np.linalg.solve(
+            trust * (weighted @ slopes.reshape(8, -1).T) + np.diag(prior),
+            trust * (weighted @ error[grid].ravel()) - prior * moved,
+        )
+        moved += step
+        matrix = from_unit @ _motion(step / radius) @ to_unit @ matrix
+        if not remaining or np.abs(step).max() < 0.05:
+            break
+    if not plausible(matrix, reference.size):
+        return None
+    return Fit(matrix / matrix[2, 2], correlation, window.area, level, pattern, target)
+
+
+def _motion(step: np.ndarray) -> np.ndarray:
+    x, y, zoom, turn, stretch, shear, tilt_x, tilt_y = step
+    return np.array(
+        [
+            [1 + zoom + stretch, shear - turn, x],
+            [shear + turn, 1 + zoom - stretch, y],
+            [tilt_x, tilt_y, 1],
+        ]
+    )

@@ -1,0 +1,62 @@
+"""An image in grey at every halving, and the pattern in it that two cameras have in common."""
+
+from __future__ import annotations
+
+import math
+
+import cv2
+import numpy as np
+
+from hstr_ros.images import Size, check_image, size_of
+from hstr_ros.registration.geometry import scaling
+
+NOISE = 0.6  # grey levels of band-passed sensor noise, which `pattern` must not amplify
+
+
+class Pyramid:
+    """Level n is 2**n times smaller, and is made when first asked for."""
+
+    def __init__(self, image: np.ndarray, name: str) -> None:
+        check_image(image, name)
+        self.size = size_of(image)
+        self._levels = [cv2.cvtColor(image, cv2.COLOR_BGR2GRAY)]
+
+    def level(self, n: int) -> np.ndarray:
+        while len(self._levels) <= n:
+            last = self._levels[-1]
+            # Large levels stay 8-bit for speed; small ones keep the fractions that fog needs.
+            self._levels.append(cv2.pyrDown(last if last.size > 100_000 else last.astype("f4")))
+        return self._levels[n].astype(np.float32, copy=False)
+
+    def view(self, matrix: np.ndarray, size: Size, scale: float) -> np.ndarray:
+        """Warp by `matrix`, which enlarges about `scale` times, from a level that won't alias."""
+        n = max(0, math.floor(math.log2(1.15 / scale)))
+        return cv2.warpPerspective(
+            self.level(n), matrix @ scaling(2**n), size, borderMode=cv2.BORDER_REPLICATE
+        )
+
+
+def surround(image: np.ndarray) -> np.ndarray:
+    return cv2.blur(image, (7, 7), borderType=cv2.BORDER_CONSTANT)
+
+
+class Window:
+    """Filters that see only the pixels of a mask, so that both images get the same edge effects."""
+
+    def __init__(self, mask: np.ndarray) -> None:
+        self.mask = mask
+        self.area = max(float(mask.sum()), 1.0)
+        self._share = mask / (surround(mask) + np.float32(1e-6))
+
+    def band(self, image: np.ndarray) -> np.ndarray:
+        """What is coarser than noise and blur, and finer than shading."""
+        smooth = cv2.GaussianBlur(image, (5, 5), 0.8, borderType=cv2.BORDER_REPLICATE) * self.mask
+        return smooth - surround(smooth) * self._share
+
+    def pattern(self, image: np.ndarray) -> np.ndarray:
+        """The band at even contrast: free of exposure, and no one bright edge outvotes the rest."""
+        band = self.band(image)
+        power = surround(band * band) * self._share
+        floor = NOISE**2 + 0.1 * cv2.sumElems(power)[0] / self.area
+        pattern = band / np.sqrt(power + floor)
+        return pattern * (math.sqrt(self.area) / (cv2.norm(pattern) + 1e-2))
