@@ -1,0 +1,43 @@
+"""Fuse a fast, coarse camera and a sharp, slow one into fast, sharp video."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import os
+import signal
+import sys
+from typing import Sequence
+
+from hstr_ros.errors import HstrError
+
+# Modules of this package, each with configure(parser) and run(args). The docstring is the help.
+# All are imported for `hstr --help`, so they leave heavy imports to run.
+COMMANDS: list[str] = []
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="hstr", description=__doc__)
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name in COMMANDS:
+        module = importlib.import_module(f"{__name__}.{name}")
+        text = module.__doc__ or ""
+        command = commands.add_parser(name, help=text.partition("\n")[0], description=text)
+        module.configure(command)
+        command.set_defaults(run=module.run)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = make_parser().parse_args(argv)
+    # The libraries' own complaints about a bad file would bury ours.
+    os.environ.setdefault("OPENCV_LOG_LEVEL", "OFF")
+    os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
+    try:
+        return args.run(args) or 0
+    except (HstrError, OSError) as error:
+        print(f"hstr {args.command}:", *str(error).splitlines(), file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print(f"hstr {args.command}: interrupted", file=sys.stderr)
+        return 128 + signal.SIGINT

@@ -1,0 +1,1 @@
+"""Bags, videos and folders as camera streams, and simulated rigs."""

@@ -1,0 +1,84 @@
+"""A generated drone flight along a country road, for demos and tests that have no camera."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from typing import Iterator
+
+import cv2
+import numpy as np
+
+from hstr_ros.images import Size, check_size
+from hstr_ros.recordings import ground
+from hstr_ros.recordings.ground import centred, shift, turn
+
+RATE = 30.0
+SPEED = 62.0  # of the drone, in texels a second
+TEXELS_PER_PIXEL = 1.4
+VIEW_DIAGONALS = (1000, 1700)  # in texels: a small frame still shows a scene, a large one no repeat
+TILT = 0.11  # how much nearer the frame's corners are at its bottom than at its middle
+CARS_PER_LANE = 12  # each keeps to its own share of the road, so that none runs into another
+LANE_SPEEDS = {1: 118.0, -1: -96.0}
+
+
+class Flight:
+    """An endless iterable of BGR frames at `rate`. A seed always gives the same flight."""
+
+    rate = RATE
+
+    def __init__(self, size: Size = (672, 380), seed: int = 0) -> None:
+        check_size(size, "the flight's size")
+        self.size = size
+        rng = np.random.default_rng(seed)
+        diagonal = math.hypot(*size)
+        self._texels = float(np.clip(TEXELS_PER_PIXEL * diagonal, *VIEW_DIAGONALS)) / diagonal
+        self._ground = self._soften(ground.draw_ground(rng))
+        self._phases = rng.uniform(0, 2 * np.pi, 6)
+        sprites = [self._soften(ground.draw_car(colour)) for colour in ground.CAR_COLOURS]
+        gap = ground.WIDTH / CARS_PER_LANE
+        self._cars = [
+            (sprites[rng.integers(len(sprites))], lane, gap * (slot + rng.uniform(0, 0.7)))
+            for lane in LANE_SPEEDS
+            for slot in range(CARS_PER_LANE)
+        ]
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        return (self.frame(index / self.rate) for index in itertools.count())
+
+    def frame(self, time: float) -> np.ndarray:
+        """The view at any time, in seconds."""
+        x = (420 + SPEED * time) % ground.WIDTH
+        to_ground = self._camera(x, time)
+        flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+        image = cv2.warpPerspective(
+            self._ground, to_ground, self.size, flags=flags, borderMode=cv2.BORDER_WRAP
+        )
+        to_image = np.linalg.inv(to_ground)
+        reach = 0.7 * self._texels * math.hypot(*self.size)
+        for sprite, lane, start in self._cars:
+            ahead = math.remainder(start + LANE_SPEEDS[lane] * time - x, ground.WIDTH)
+            if abs(ahead) < reach:
+                y = ground.main_road(x + ahead)
+                heading = math.atan2(lane * (ground.main_road(x + ahead + 1) - y), lane)
+                pose = centred(sprite, x + ahead, y + lane * ground.LANE, heading)
+                ground.overlay(image, sprite, to_image @ pose)
+        return image
+
+    def _camera(self, x: float, time: float) -> np.ndarray:
+        """Frame pixels to ground texels: the drone drifts, turns and climbs, and shakes a little."""
+        periods = np.array([13.0, 23.0, 17.0, 1.3, 0.9, 1.7])
+        drift, yaw, climb, *shake = np.sin(2 * np.pi * time / periods + self._phases)
+        width, height = self.size
+        scale = self._texels * (1 + 0.06 * climb)
+        lens = np.array([[scale, 0, 0], [0, scale, 0], [0, 2 * TILT / math.hypot(*self.size), 1]])
+        return (
+            shift(x + 0.8 * shake[0], ground.main_road(x) + 70 * drift + 0.8 * shake[1])
+            @ turn(0.4 * yaw + 0.002 * shake[2])
+            @ lens
+            @ shift((1 - width) / 2, (1 - height) / 2)
+        )
+
+    def _soften(self, texture: np.ndarray) -> np.ndarray:
+        """Remove, once, the detail that a pixel cannot hold, so that frames do not shimmer."""
+        return cv2.GaussianBlur(texture, (0, 0), min(0.38 * self._texels, 16))
