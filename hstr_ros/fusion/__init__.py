@@ -1,0 +1,1 @@
+"""The Fuser, and what it knows about the two cameras."""

@@ -1,0 +1,48 @@
+"""Delay low frames until a later reference has come, so that they fuse from both sides."""
+
+from __future__ import annotations
+
+import math
+from collections import deque
+from typing import Generic, TypeVar
+
+from hstr_ros.errors import HstrError
+
+Item = TypeVar("Item")
+
+MAX_HELD = 256  # frames; reached only when stamps stand still or max_delay is many seconds
+
+
+class LookAhead(Generic[Item]):
+    """A queue that runs on stamps alone, so a bag and a flight give the same order."""
+
+    def __init__(self, max_delay: float) -> None:
+        if not 0 <= max_delay < math.inf:
+            raise HstrError(f"max_delay is {max_delay}: give a number of seconds, 0 or more")
+        self.max_delay = max_delay
+        self._held: deque[tuple[float, Item]] = deque()
+        self._due: list[Item] = []
+        self._reference = -math.inf
+
+    def add_low(self, stamp: float, item: Item) -> None:
+        if self._held and stamp < self._held[-1][0]:  # time went back: their wait is over
+            self._due = self.flush()
+            self._reference = -math.inf
+        self._held.append((stamp, item))
+
+    def add_reference(self, stamp: float) -> None:
+        self._reference = stamp
+
+    def ready(self) -> list[Item]:
+        """The items that have a reference after them or have waited long enough, oldest first."""
+        due, self._due = self._due, []
+        if self._held:
+            until = max(self._reference, self._held[-1][0] - self.max_delay)
+            while self._held and (self._held[0][0] <= until or len(self._held) > MAX_HELD):
+                due.append(self._held.popleft()[1])
+        return due
+
+    def flush(self) -> list[Item]:
+        rest, self._due = self._due + [item for _, item in self._held], []
+        self._held.clear()
+        return rest

@@ -1,0 +1,46 @@
+"""A one-number model of how the low camera blurs.
+
+`blur` is the variance of its point spread, in squared quarters of a low pixel: 0 is the ideal
+bicubic reduction, 1.25 a bare sensor pixel, and more adds a Gaussian lens in front of that.
+"""
+
+from __future__ import annotations
+
+import cv2
+import numpy as np
+
+CELL = 4  # the model's grid has this many points to a low pixel
+SENSOR_BLUR = 1.25
+MAX_BLUR = 8.0
+
+_TAPS = np.arange(20) - 9.5
+
+
+def spread(blur: float) -> np.ndarray:
+    """The point spread along one axis, at `_TAPS` from a low pixel's centre."""
+    x = np.abs(_TAPS) / CELL
+    sensor = (x < 0.5) / CELL
+    if blur > SENSOR_BLUR:
+        lens = cv2.getGaussianKernel(15, (blur - SENSOR_BLUR) ** 0.5)
+        return np.convolve(sensor, lens.ravel(), "same")
+    cubic = np.where(x < 1, 1 - x * x * (2.5 - 1.5 * x), -0.5 * (x - 1) * (x - 2) ** 2 * (x < 2))
+    return cubic / CELL + (sensor - cubic / CELL) * blur / SENSOR_BLUR
+
+
+def reduce(image: np.ndarray, blur: float) -> np.ndarray:
+    """What the low camera sees of an image at four times its size, as float32."""
+    taps = spread(blur)
+    return cv2.sepFilter2D(image, cv2.CV_32F, taps, taps, anchor=(8, 8))[::CELL, ::CELL]
+
+
+def soften(image: np.ndarray, blur: float, density: float = CELL) -> np.ndarray:
+    """Blur an image that has `density` pixels to a low pixel, and keep its size.
+
+    Unlike a reduced copy, the result can be sampled between low pixels without aliasing.
+    """
+    pitch = CELL / density
+    reach = max(1, round((7 + blur / 4) / pitch))
+    distance = pitch * np.arange(-reach, reach + 1)[:, None] - _TAPS
+    taps = np.sinc(distance / max(pitch, 1)) @ spread(blur)
+    taps /= taps.sum()
+    return cv2.sepFilter2D(image, -1, taps, taps)
