@@ -22,22 +22,23 @@ from hstr_ros.registration.pyramid import Pyramid, Window, surround
 
 MIN_AREA = 120  # pixels of overlap below which any two images can be made to agree
 WORK_AREA = 24_000  # pixels of overlap that are enough to work on
+COARSE_AREA = 1600  # and those to start on, when the homography is rough
+MIN_CORRELATION = 0.3
 SPECKLE = 12  # pixels per independent sample in a pattern
 # How far each motion is expected to move the overlap's edge, as a share of its radius: shift (2),
 # zoom, turn, stretch (2), tilt (2). A motion that the texture does not pin down stays put.
 SPREAD = np.array([0.1, 0.1, 0.05, 0.05, 0.01, 0.01, 0.01, 0.01])
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Fit:
-    """A homography, with the two patterns that it lays over each other."""
+    """A homography, and how well the two images agree under it."""
 
     homography: np.ndarray
     correlation: float
-    area: float  # of the overlap, in pixels of the patterns
-    level: int  # of the low pyramid
-    reference: np.ndarray
-    low: np.ndarray
+    evidence: float  # standard deviations above what such patterns give by chance
+    level: int  # of the low pyramid, at which those were measured
+    settled: bool  # its last step was small
 
 
 class Overlap:
@@ -51,7 +52,7 @@ class Overlap:
         x0, y0 = np.clip(np.ceil(outline.min(0)), 0, last).astype(int)
         x1, y1 = np.clip(np.floor(outline.max(0)), (x0, y0), last).astype(int)
         self.low = image[y0 : y1 + 1, x0 : x1 + 1]
-        self.size = size_of(self.low)
+        self.origin, self.size = (x0, y0), size_of(self.low)
         self.from_low = translation(-x0, -y0) @ scaling(0.5**level)
         self._scale = scale_of(self.from_low @ matrix, reference.size)
         # The outermost pixels of the reference are blurred with what lies beyond it.
@@ -65,26 +66,21 @@ class Overlap:
         return self._reference.view(self.from_low @ matrix, self.size, self._scale)
 
 
-def footprint(reference: Pyramid, low: Pyramid, matrix: np.ndarray) -> float:
-    """The most low pixels that the reference can cover."""
-    area = scale_of(matrix, reference.size) ** 2 * math.prod(reference.size)
-    return min(area, math.prod(low.size))
-
-
-def level_for(area: float, limit: float) -> int:
-    """The first level at which `area` pixels have become `limit` or fewer."""
-    return max(0, math.ceil(math.log(max(area, 1) / limit, 4)))
+def level_for(reference: Pyramid, low: Pyramid, matrix: np.ndarray, area: float = WORK_AREA) -> int:
+    """The finest level on which the reference covers at most `area` pixels, and is no coarser."""
+    scale = scale_of(matrix, reference.size)
+    covered = min(scale**2 * math.prod(reference.size), math.prod(low.size))
+    return math.ceil(math.log(max(covered / area, scale**2 / 2, 1), 4))
 
 
 def align(
-    reference: Pyramid, low: Pyramid, matrix: np.ndarray, level: int, steps: int = 6
+    reference: Pyramid, low: Pyramid, matrix: np.ndarray, level: int, steps: int = 4
 ) -> Fit | None:
     """Maximise the correlation at one level (ECC, with outliers weighted down and a prior).
 
-    It reaches about two pixels of that level. None if the overlap is too small or implausible.
+    From a plausible `matrix`, it reaches about two pixels of that level. None if the overlap is
+    too small, or the result is not plausible.
     """
-    if not plausible(matrix, reference.size):
-        return None
     overlap = Overlap(reference, low, matrix, level)
     window = overlap.window
     if window.area < MIN_AREA:
@@ -103,7 +99,7 @@ def align(
     prior = 1 / (SPREAD * radius) ** 2
     moved = np.zeros(8)
 
-    for remaining in reversed(range(steps)):
+    for _ in range(steps):
         pattern = window.pattern(overlap.reference(matrix))
         correlation = cv2.sumElems(pattern * target)[0] / window.area
         gain = max(correlation, 0.4)
@@ -124,11 +120,42 @@ def align(
         )
         moved += step
         matrix = from_unit @ _motion(step / radius) @ to_unit @ matrix
-        if not remaining or np.abs(step).max() < 0.05:
+        if np.abs(step).max() < 0.08:
             break
     if not plausible(matrix, reference.size):
         return None
-    return Fit(matrix / matrix[2, 2], correlation, window.area, level, pattern, target)
+    evidence = fisher(correlation) / _chance(pattern, target, window.area)
+    return Fit(matrix / matrix[2, 2], correlation, evidence, level, bool(np.abs(step).max() < 0.25))
+
+
+def refine(reference: Pyramid, low: Pyramid, matrix: np.ndarray) -> list[Fit]:
+    """Align from coarse to fine, for a longer reach. One fit a level, until they stop agreeing."""
+    fits: list[Fit] = []
+    if plausible(matrix, reference.size):
+        first = level_for(reference, low, matrix, COARSE_AREA)
+        for level in [first, *range(first, level_for(reference, low, matrix) - 1, -1)]:
+            fit = align(reference, low, matrix, level)
+            if fit is None or fit.correlation < MIN_CORRELATION:
+                break
+            fits.append(fit)
+            matrix = fit.homography
+    return fits
+
+
+def fisher(correlation: float) -> float:
+    """Correlation on the scale where its sampling error is constant."""
+    return math.atanh(min(max(correlation, 0), 0.99))
+
+
+def _chance(a: np.ndarray, b: np.ndarray, area: float) -> float:
+    """The spread of two patterns' correlation over all shifts: wide for a line or a repeat."""
+    extra = [(0, cv2.getOptimalDFTSize(n) - n) for n in a.shape]
+    a, b = (
+        cv2.dft(cv2.copyMakeBorder(c, *extra[0], *extra[1], cv2.BORDER_CONSTANT)) for c in (a, b)
+    )
+    # Parseval's theorem. The packed spectrum holds half of the frequencies.
+    spread = cv2.norm(cv2.mulSpectrums(a, b, 0, conjB=True)) * math.sqrt(2 / a.size)
+    return max(spread / area**1.5, 1 / math.sqrt(area))
 
 
 def _motion(step: np.ndarray) -> np.ndarray:

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import math
-from typing import Sequence
 
 import cv2
 import numpy as np
 
 from hstr_ros.images import Size, resize_matrix, size_of
+from hstr_ros.registration.align import Overlap
 from hstr_ros.registration.geometry import centre, placement, scaling, separation, translation
 from hstr_ros.registration.pyramid import Pyramid, Window
 
 WIDEST, NARROWEST = 0.8, 4.3  # zooms of the reference
-ZOOM_STEP = 1.1
-TURNS = 48  # steps in a full turn
-TEMPLATE_AREA = 640  # pixels: small enough that those steps move its edge by under one
+ZOOM_STEP = 1.13
+TURNS = 36  # steps in a full turn
+TEMPLATE_AREA = 640  # pixels: so few that half a step moves a typical one by about one
+OFF_AXIS = 0.05  # of the low frame's width: how far off centre a coaxial camera may look
 FEATURE_AREA = 100_000  # pixels of the images in which features are found
 
 
@@ -28,16 +29,29 @@ def scales(reference: Size, low: Size) -> np.ndarray:
     return np.geomspace(largest, smallest, round(math.log(largest / smallest, ZOOM_STEP)) + 1)
 
 
+def _pattern(image: np.ndarray) -> np.ndarray:
+    return Window(np.ones_like(image)).pattern(image)
+
+
 def _reduced(image: Pyramid, scale: float) -> np.ndarray:
     width, height = (max(1, round(n * scale)) for n in image.size)
     view = image.view(translation(*[(scale - 1) / 2] * 2) @ scaling(scale), (width, height), scale)
-    return Window(np.ones_like(view)).pattern(view)
+    return _pattern(view)
+
+
+def _middle(size: Size) -> np.ndarray:
+    x, y = (np.abs(np.arange(n) - (n - 1) / 2) <= 0.5 + OFF_AXIS * max(size) for n in size)
+    return np.outer(y, x)
 
 
 def by_correlation(
-    reference: Pyramid, low: Pyramid, turns: Sequence[int], count: int
+    reference: Pyramid, low: Pyramid, count: int, coaxial: bool = False
 ) -> list[np.ndarray]:
-    """The `count` best distinct placements of a thumbnail of the reference on the low frame."""
+    """The `count` best distinct placements of a thumbnail of the reference on the low frame.
+
+    With `coaxial`, only those that are upright and near the middle.
+    """
+    turns = range(1 if coaxial else TURNS)
     shrink = math.sqrt(TEMPLATE_AREA / math.prod(reference.size))
     template = _reduced(reference, shrink)
     if max(template.shape) > 100:  # a strip, which has no pattern across
@@ -64,11 +78,16 @@ def by_correlation(
         canvas[reach : reach + height, reach : reach + width] = scene
         spectrum = cv2.dft(canvas)
         canvas[:] = 0
+        # Busy ground correlates with anything: divide by the contrast under the thumbnail.
+        power = cv2.blur(scene * scene, (round(math.sqrt(TEMPLATE_AREA)) | 1,) * 2)
+        gain = 1 / np.sqrt(power + 0.1)
+        if coaxial:
+            gain *= _middle(size_of(scene))
         for turn, kernel in zip(turns, turned):
             canvas[:side, :side] = kernel
             product = cv2.mulSpectrums(spectrum, cv2.dft(canvas, nonzeroRows=side), 0, conjB=True)
             scores = cv2.idft(product, flags=cv2.DFT_REAL_OUTPUT | cv2.DFT_SCALE)
-            _, score, _, at = cv2.minMaxLoc(scores[:height, :width])
+            _, score, _, at = cv2.minMaxLoc(scores[:height, :width] * gain)
             peaks.append((score, scale, turn, at))
 
     found: list[np.ndarray] = []
@@ -88,6 +107,18 @@ def aligned(reference: Size, low: Size) -> list[np.ndarray]:
     square = placement(reference, low[0] / reference[0], 0, centre(low))
     stretched = resize_matrix(reference, low)
     return [square, stretched] if separation(square, stretched, reference) > 1 else [stretched]
+
+
+def by_shifting(reference: Pyramid, low: Pyramid, matrix: np.ndarray, level: int) -> np.ndarray:
+    """The next best place for `matrix`'s zoom and turn: another repeat, or further along a line."""
+    overlap = Overlap(reference, low, matrix, level)
+    template = overlap.window.pattern(overlap.reference(matrix))
+    x, y = (n // 2 for n in overlap.size)
+    scene = cv2.copyMakeBorder(_pattern(low.level(level)), y, y, x, x, cv2.BORDER_CONSTANT)
+    scores = cv2.matchTemplate(scene, template, cv2.TM_CCORR)
+    here = np.add(overlap.origin, (x, y))
+    cv2.circle(scores, here.tolist(), 4, (-np.inf,), cv2.FILLED)
+    return translation(*(cv2.minMaxLoc(scores)[3] - here) * 2**level) @ matrix
 
 
 def _features(image: Pyramid) -> tuple[np.ndarray, np.ndarray]:

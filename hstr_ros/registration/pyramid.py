@@ -28,6 +28,9 @@ class Pyramid:
             self._levels.append(cv2.pyrDown(last if last.size > 100_000 else last.astype("f4")))
         return self._levels[n].astype(np.float32, copy=False)
 
+    def level_within(self, area: float) -> int:
+        return math.ceil(math.log(max(math.prod(self.size) / area, 1), 4))
+
     def view(self, matrix: np.ndarray, size: Size, scale: float) -> np.ndarray:
         """Warp by `matrix`, which enlarges about `scale` times, from a level that won't alias."""
         n = max(0, math.floor(math.log2(1.15 / scale)))

@@ -5,62 +5,83 @@ from __future__ import annotations
 import math
 from typing import Iterable
 
-import cv2
 import numpy as np
 
 from hstr_ros.registration import candidates
-from hstr_ros.registration.align import WORK_AREA, Fit, align, footprint, level_for
-from hstr_ros.registration.geometry import plausible, separation
+from hstr_ros.registration.align import WORK_AREA, Fit, align, fisher, level_for, refine
+from hstr_ros.registration.geometry import separation
 from hstr_ros.registration.pyramid import Pyramid
 
-UPRIGHT = (-1, 0, 1)
-CERTAIN = 11.0
+# The evidence that a fit needs grows with the number of places tried. Unrelated scenes reach
+# about 8 somewhere in a full search, and about 5 near the middle.
+CERTAIN = 9.5
+LIKELY = 6.0
+CLOSE = 0.8  # correlation above which no better fit is looked for
 
 
-def refine(reference: Pyramid, low: Pyramid, matrix: np.ndarray, start: int = 1600) -> Fit | None:
-    """Align from coarse (`start` pixels of overlap) to fine, giving up early on a poor match."""
-    if not plausible(matrix, reference.size):
+def strongest(fits: Iterable[Fit]) -> Fit | None:
+    return max(fits, key=lambda fit: fit.evidence, default=None)
+
+
+def search(reference: Pyramid, low: Pyramid, features: bool = True) -> Fit | None:
+    """The one homography that explains the pair, at any zoom and turn."""
+    starts = candidates.aligned(reference.size, low.size)
+    fits = _finest(reference, low, starts + candidates.by_correlation(reference, low, 6))
+    if features and not any(f.correlation > CLOSE and f.evidence > CERTAIN for f in fits):
+        fits += _finest(reference, low, candidates.by_features(reference, low))
+    best = strongest(fits)
+    if best is None or best.evidence < LIKELY:
         return None
-    area = footprint(reference, low, matrix)
-    first, last = level_for(area, start), level_for(area, WORK_AREA)
-    fit = None
-    for level in [first, *range(first, last - 1, -1)]:
-        fit = align(reference, low, matrix, level, 4)
-        if fit is None or fit.correlation < 0.45:
+    best = _settle(reference, low, best)
+    if best is None or best.evidence < CERTAIN:
+        return None
+    shifted = candidates.by_shifting(reference, low, best.homography, best.level)
+    repeat = align(reference, low, shifted, best.level)
+    if any(_rivals(fit, best, reference) for fit in [*fits, repeat] if fit):
+        return None
+    return _polish(reference, low, best)
+
+
+def search_coaxial(reference: Pyramid, low: Pyramid) -> Fit | None:
+    """The best fit of two cameras that look the same way, for scenes too poor for `search`."""
+    starts = candidates.by_correlation(reference, low, 3, coaxial=True)
+    best = strongest(fit for start in starts for fit in refine(reference, low, start))
+    return best if best and best.evidence > LIKELY else None
+
+
+def _finest(reference: Pyramid, low: Pyramid, starts: list[np.ndarray]) -> list[Fit]:
+    """Where the starts lead, of those that agree all the way down to fine detail."""
+    ends = [fit for start in starts for fit in refine(reference, low, start)[-1:]]
+    return [fit for fit in ends if fit.level <= level_for(reference, low, fit.homography)]
+
+
+def _settle(reference: Pyramid, low: Pyramid, fit: Fit) -> Fit | None:
+    """Refine until nothing moves. A fit that keeps creeping matches only a part of the overlap."""
+    for _ in range(4):
+        again = _finest(reference, low, [fit.homography])
+        if not again:
             break
-        matrix = fit.homography
-    return fit
+        if separation(again[0].homography, fit.homography, reference.size) < 0.3 * 2**fit.level:
+            return again[0]
+        fit = again[0]
+    return None
 
 
-def evidence(fit: Fit) -> float:
-    """How many standard deviations the correlation lies above what such patterns give by chance."""
-    a, b = cv2.dft(fit.reference), cv2.dft(fit.low)
-    shifted = cv2.idft(
-        cv2.mulSpectrums(a, b, 0, conjB=True), flags=cv2.DFT_REAL_OUTPUT | cv2.DFT_SCALE
-    )
-    chance = cv2.norm(shifted) / fit.area**1.5 + 1e-6
-    return math.atanh(min(fit.correlation, 0.99)) / chance
-
-
-def choose(reference: Pyramid, low: Pyramid, starts: Iterable[np.ndarray]) -> Fit | None:
-    fits = [fit for fit in (refine(reference, low, start) for start in starts) if fit]
-    fits = [fit for fit in fits if fit.correlation > 0.45]
-    best = max(fits, key=evidence, default=None)
-    if best is None or evidence(best) < CERTAIN:
-        return None
-    for fit in fits:
-        apart = separation(fit.homography, best.homography, reference.size) > 3 * 2**best.level
-        if apart and evidence(fit) > 0.8 * evidence(best):
-            return None
-    return best
-
-
-def search(reference: Pyramid, low: Pyramid) -> Fit | None:
+def _rivals(fit: Fit, best: Fit, reference: Pyramid) -> bool:
+    """Is `fit` another answer, and nearly as good?"""
     return (
-        choose(reference, low, candidates.aligned(reference.size, low.size))
-        or choose(reference, low, candidates.by_correlation(reference, low, UPRIGHT, 3))
-        or choose(
-            reference, low, candidates.by_correlation(reference, low, range(candidates.TURNS), 10)
-        )
-        or choose(reference, low, candidates.by_features(reference, low))
+        separation(fit.homography, best.homography, reference.size) > 2.5 * 2**best.level
+        and fisher(fit.correlation) > 0.8 * fisher(best.correlation)
+        and fit.evidence > 0.6 * best.evidence
     )
+
+
+def _polish(reference: Pyramid, low: Pyramid, fit: Fit) -> Fit:
+    """Carry a large low frame's fit on to finer levels, where its pixels are smaller."""
+    area = max(WORK_AREA, math.prod(low.size) / 10)
+    for level in range(fit.level - 1, level_for(reference, low, fit.homography, area) - 1, -1):
+        finer = align(reference, low, fit.homography, level)
+        if finer is None or finer.correlation < CLOSE * fit.correlation:
+            break
+        fit = finer
+    return fit
