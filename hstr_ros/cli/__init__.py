@@ -13,7 +13,11 @@ from hstr_ros.errors import HstrError
 
 # Modules of this package, each with configure(parser) and run(args). The docstring is the help.
 # All are imported for `hstr --help`, so they leave heavy imports to run.
-COMMANDS: list[str] = []
+COMMANDS = [
+    "demo",
+    "simulate",
+    "fuse",
+]
 
 
 def make_parser() -> argparse.ArgumentParser:

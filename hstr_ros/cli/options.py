@@ -3,12 +3,21 @@
 from __future__ import annotations
 
 import argparse
+import dataclasses
 import math
 import re
+from pathlib import Path
 from typing import TYPE_CHECKING, Callable
 
+from hstr_ros.errors import HstrError
+from hstr_ros.recordings.rig_settings import RigSettings
+
 if TYPE_CHECKING:
-    from hstr_ros.fusion import Fuser
+    from hstr_ros import Fuser
+    from hstr_ros.recordings.rig import SimulatedRig
+
+BAG_HELP = "a new bag: a folder, or a file that ends in .mcap, .db3 or .bag (ROS 1)"
+MEDIA_SUFFIXES = (".mp4", ".avi", ".mkv", ".mov", ".webm", ".gif", ".png", ".jpg")
 
 
 def size(text: str) -> tuple[int, int]:
@@ -52,3 +61,78 @@ def make_fuser(args: argparse.Namespace) -> Fuser:
     from hstr_ros import Fuser
 
     return Fuser(model=args.model, weights=args.weights, backend=args.backend, scale=args.scale)
+
+
+def add_bag_options(parser: argparse.ArgumentParser) -> None:
+    """The bag to read, and the flags that choose its cameras."""
+    parser.add_argument(
+        "bag", type=Path, metavar="BAG", help="a ROS 2 bag's folder, or an .mcap, .db3 or .bag file"
+    )
+    parser.add_argument("--low", metavar="TOPIC", help="the fast, coarse camera (default: found)")
+    parser.add_argument(
+        "--reference",
+        action="append",
+        default=[],
+        metavar="TOPIC",
+        help="the slow, sharp camera; repeat it for several (default: found)",
+    )
+
+
+def check_bag_name(path: Path, other_choices: str = "") -> None:
+    if path.suffix.lower() in MEDIA_SUFFIXES:
+        raise HstrError(f"cannot write {path.suffix} files: name {BAG_HELP}{other_choices}")
+
+
+def add_delay_option(parser: argparse.ArgumentParser, default: float) -> None:
+    parser.add_argument(
+        "--max-delay",
+        type=at_least(0),
+        default=default,
+        metavar="SECONDS",
+        help="how far to look ahead for a later reference; 0 fuses as live (default: %(default)s)",
+    )
+
+
+def add_source_options(parser: argparse.ArgumentParser, frames: str, size_text: str) -> None:
+    """The footage for a simulated rig. The texts describe the command's defaults."""
+    parser.add_argument(
+        "video",
+        nargs="?",
+        type=Path,
+        metavar="VIDEO",
+        help="a video or a folder of frames (default: a generated flight)",
+    )
+    add = parser.add_argument
+    add("--frames", type=at_least(1, int), metavar="N", help=f"how many to use (default: {frames})")
+    add("--size", type=size, metavar="WxH", help=f"the output's size (default: {size_text})")
+    add(
+        "--rate", type=at_least(0.01), metavar="HZ", help="frame rate (default: the video's, or 30)"
+    )
+    add("--seed", type=at_least(0, int), default=0, metavar="N", help="of the flight and the noise")
+
+
+def add_rig_options(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
+    """All but --scale, which the model's options also have."""
+    group = parser.add_argument_group("simulated rig")
+    for setting in dataclasses.fields(RigSettings):
+        if setting.metadata and setting.name != "scale":
+            group.add_argument(
+                f"--{setting.name}",
+                type=float,
+                default=setting.default,
+                metavar="X",
+                help=f"{setting.metadata['help']} (default: %(default)s)",
+            )
+    group.add_argument(
+        "--aligned",
+        action="store_true",
+        help="perfect cameras with one view: no zoom, rotation, colour, blur or noise",
+    )
+    return group
+
+
+def make_rig(args: argparse.Namespace, truth_size: tuple[int, int] | None) -> SimulatedRig:
+    from hstr_ros.recordings.rig import SimulatedRig
+
+    settings = {each.name: getattr(args, each.name) for each in dataclasses.fields(RigSettings)}
+    return SimulatedRig(**{**settings, "size": truth_size})

@@ -99,11 +99,14 @@ def decompress(data: bytes, declared: str = "") -> np.ndarray:
         pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
     except cv2.error:
         pixels = None
-    if pixels is None or pixels.dtype not in (np.uint8, np.uint16):
-        raise HstrError(
-            "the compressed image is damaged, or has neither 8 nor 16 bits: check its source"
-        )
+    if pixels is None:
+        raise HstrError("the compressed image is damaged: check the camera's link and the driver")
     channels = pixels.shape[2] if pixels.ndim == 3 else 1
+    if pixels.dtype not in (np.uint8, np.uint16) or channels not in (1, 3, 4):
+        raise HstrError(
+            f"the compressed image has {channels} channels of {pixels.dtype}: "
+            "use 8 or 16 bits of grey or colour"
+        )
     # As in "rgb8; jpeg compressed bgr8". With no stored order, only a mosaic is not plain.
     source, _, codec = declared.lower().partition(";")
     stored = codec.partition("compressed")[2].strip()

@@ -13,6 +13,7 @@ from hstr_ros.images import Size, check_size
 from hstr_ros.recordings import ground
 from hstr_ros.recordings.ground import centred, shift, turn
 
+DEFAULT_SIZE = (672, 380)
 RATE = 30.0
 SPEED = 62.0  # of the drone, in texels a second
 TEXELS_PER_PIXEL = 1.4
@@ -27,7 +28,7 @@ class Flight:
 
     rate = RATE
 
-    def __init__(self, size: Size = (672, 380), seed: int = 0) -> None:
+    def __init__(self, size: Size = DEFAULT_SIZE, seed: int = 0) -> None:
         check_size(size, "the flight's size")
         self.size = size
         rng = np.random.default_rng(seed)
@@ -66,7 +67,7 @@ class Flight:
         return image
 
     def _camera(self, x: float, time: float) -> np.ndarray:
-        """Frame pixels to ground texels: the drone drifts, turns and climbs, and shakes a little."""
+        """Frame pixels to ground texels: the drone drifts, turns, climbs and shakes."""
         periods = np.array([13.0, 23.0, 17.0, 1.3, 0.9, 1.7])
         drift, yaw, climb, *shake = np.sin(2 * np.pi * time / periods + self._phases)
         width, height = self.size

@@ -48,7 +48,7 @@ def side_streets() -> range:
 
 def draw_car(colour: Sequence[int]) -> np.ndarray:
     """A car that faces right, with its shadow, as premultiplied BGRA."""
-    fine = np.zeros((112, 192, 4), np.uint8)
+    fine: np.ndarray = np.zeros((112, 192, 4), np.uint8)
     glass, body = (58, 46, 38, 255), (*colour, 255)
     roof = (*(min(value + 16, 255) for value in colour), 255)
 
@@ -108,11 +108,11 @@ def _box(left: float, top: float, right: float, bottom: float) -> np.ndarray:
 class _Painter:
     def __init__(self, rng: np.random.Generator) -> None:
         self.rng = rng
-        self.image = np.empty((HEIGHT, WIDTH, 3), np.uint8)
+        self.image: np.ndarray = np.empty((HEIGHT, WIDTH, 3), np.uint8)
         cv2.rectangle(self.image, (0, 0), (WIDTH, HEIGHT), GRASS, -1)
-        self.houses: list[tuple[float, float, float]] = []
+        self.houses: list[tuple[float, ...]] = []
         self.trees: list[tuple[float, float]] = []
-        self.parked: list[tuple[float, float, float]] = []
+        self.parked: list[tuple[float, ...]] = []
 
     def paint(self) -> np.ndarray:
         half = BLOCK // 2
@@ -279,7 +279,7 @@ class _Painter:
     def crown(self, radius: int) -> np.ndarray:
         """A tree and its shadow, as premultiplied BGRA: tufts of leaves, lit from one side."""
         side = 8 * radius  # drawn at twice the size
-        fine = np.zeros((side, side, 4), np.uint8)
+        fine: np.ndarray = np.zeros((side, side, 4), np.uint8)
         count = radius * radius // 2
         angle, reach = self.rng.uniform(0, 2 * np.pi, count), np.sqrt(np.linspace(1, 0, count))
         lobes = 0.85 + 0.09 * np.sin(5 * angle + radius) + 0.06 * np.sin(3 * angle)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from typing import Any, Iterable, Iterator, NamedTuple
 
 import cv2
@@ -12,19 +11,11 @@ import numpy as np
 from hstr_ros.errors import HstrError
 from hstr_ros.images import Size, bicubic, check_image, check_size, resize_matrix, size_of
 from hstr_ros.recordings.camera_info import pinhole_info
+from hstr_ros.recordings.rig_settings import RigSettings
 
 FIELD_OF_VIEW = math.radians(70)  # the low camera's, across its width
 OFFSET = (0.008, -0.006)  # of the reference camera's axis, as a share of the view
 COLOUR_CAST = np.array([-1.0, -0.2, 0.6])  # the reference camera is the warmer one
-RANGES = {
-    "scale": (1, 16),
-    "every": (1, 10_000),
-    "zoom": (1, 16),
-    "rotation": (-360, 360),
-    "colour": (0, 0.9),
-    "blur": (0, 32),
-    "noise": (0, 128),
-}
 
 
 class Shot(NamedTuple):
@@ -36,25 +27,11 @@ class Shot(NamedTuple):
     reference: np.ndarray | None
 
 
-@dataclass(frozen=True)
-class SimulatedRig:
+class SimulatedRig(RigSettings):
     """Two cameras, bolted together and never calibrated."""
 
-    scale: int = 4  # truth pixels across one low pixel
-    every: float = 4  # low frames per reference
-    zoom: float = 1.1  # how many times narrower the reference's view is
-    rotation: float = 1.0  # of the reference, in degrees
-    colour: float = 0.08  # how far the reference's gains and gamma are from 1
-    blur: float = 1.0  # of the low camera's lens: sigma, in truth pixels
-    noise: float = 1.0  # of both sensors: sigma, in grey levels
-    aligned: bool = False  # ignore the five above: the truth itself, and its bicubic reduction
-    size: Size | None = None  # of the truth, cut to a multiple of scale; None: the first frame's
-    seed: int = 0
-
     def __post_init__(self) -> None:
-        for name, (least, most) in RANGES.items():
-            if not least <= getattr(self, name) <= most:
-                raise HstrError(f"{name} is {getattr(self, name)}: use {least} to {most}")
+        super().__post_init__()
         if self.size:
             check_size(self.size, "the size")
 

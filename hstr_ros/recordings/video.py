@@ -33,8 +33,11 @@ def frame_rate(path: str | Path) -> float:
     if Path(path).is_dir():
         return DEFAULT_RATE
     with _capture(Path(path)) as capture:
-        rate = capture.get(cv2.CAP_PROP_FPS)
-    return rate if 0 < rate <= 1000 else DEFAULT_RATE
+        return believable_rate(capture.get(cv2.CAP_PROP_FPS))
+
+
+def believable_rate(rate: float) -> float:
+    return rate if 0.01 <= rate <= 1000 else DEFAULT_RATE
 
 
 def frame_count(path: str | Path) -> int | None:
@@ -55,7 +58,12 @@ def frame_files(folder: Path) -> list[Path]:
     ]
     if not files:
         raise HstrError(f"{folder} holds no images: give a video, or a folder of JPEG or PNG files")
-    return sorted(files, key=lambda file: (_natural_key(file.name), file.name))
+    return sorted(files, key=natural_key)
+
+
+def natural_key(file: Path) -> tuple[list[int | str], str]:
+    parts = re.split(r"(\d+)", file.name)
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)], file.name
 
 
 def read_image(path: Path) -> np.ndarray:
@@ -107,10 +115,6 @@ def _stored_frames(path: Path) -> int | None:
         return frame_count(path)
     except HstrError:
         return None
-
-
-def _natural_key(name: str) -> list[int | str]:
-    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", name))]
 
 
 @contextmanager

@@ -1,0 +1,86 @@
+"""Fuse a recorded bag into a new bag or a video."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections import Counter
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Callable, Iterator
+
+from hstr_ros.cli import options
+
+if TYPE_CHECKING:
+    from hstr_ros.recordings.playback import Picture
+
+MAX_DELAY = 2.0  # covers references that come once a second, and late
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    options.add_bag_options(parser)
+    parser.add_argument(
+        "--out", type=Path, required=True, help=f"a video if it ends in .mp4, or {options.BAG_HELP}"
+    )
+    options.add_delay_option(parser, MAX_DELAY)
+    options.add_model_options(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    from tqdm import tqdm
+
+    from hstr_ros.outputs import new_output
+    from hstr_ros.recordings.bag_reader import open_bag
+    from hstr_ros.recordings.playback import fuse_pictures
+    from hstr_ros.recordings.recording import Recording
+
+    as_video = args.out.suffix.lower() == ".mp4"
+    if not as_video:
+        options.check_bag_name(args.out, ", or an .mp4 file")
+    unfused: Counter[str] = Counter()
+    total = 0
+    with new_output(args.out) as temporary, open_bag(args.bag) as bag:
+        recording = Recording(bag, args.low, args.reference)
+        fuser = options.make_fuser(args)
+        print(f"Low camera: {recording.streams[recording.low]}")
+        references = [str(recording.streams[topic]) for topic in recording.references]
+        print(f"Reference:  {', '.join(references) or 'none in this bag'}")
+        results = fuse_pictures(recording.pictures(), fuser, args.max_delay)
+        output = _video_output(temporary, recording.rate()) if as_video else _bag_output(temporary)
+        count = bag.counts[recording.low]
+        with output as write, tqdm(results, "fusing", count, leave=False, unit="frame") as progress:
+            for low, frame in progress:
+                write(low, frame)
+                total += 1
+                if not frame.fused:
+                    unfused[frame.reason] += 1
+    for warning in recording.warnings():
+        print(f"Warning: {warning}", file=sys.stderr)
+    print(f"Wrote {args.out}: {total - sum(unfused.values())} of {total} frames fused")
+    for reason, count in unfused.most_common():
+        print(f"  {count} only upscaled: {reason}")
+
+
+@contextmanager
+def _video_output(path: Path, rate: float) -> Iterator[Callable[[Picture, Any], None]]:
+    from hstr_ros.recordings.video import video_writer
+
+    with video_writer(path, rate) as write:
+        yield lambda _, frame: write(frame.image)
+
+
+@contextmanager
+def _bag_output(path: Path) -> Iterator[Callable[[Picture, Any], None]]:
+    from hstr_ros.images import size_of
+    from hstr_ros.recordings.bag_writer import bag_writer
+    from hstr_ros.recordings.camera_info import scale_camera_info
+    from hstr_ros.recordings.cameras import OUTPUT_TOPIC, STATUS_TOPIC
+
+    def write(low: Picture, frame: Any) -> None:
+        time, header, low_info = low.origin
+        info = scale_camera_info(low_info, size_of(low.image), size_of(frame.image))
+        bag.write_camera(OUTPUT_TOPIC, time, header, frame.image, info)
+        bag.write_status(STATUS_TOPIC, time, header, frame)
+
+    with bag_writer(path) as bag:
+        yield write

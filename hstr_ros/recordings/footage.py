@@ -1,0 +1,33 @@
+"""The sharp frames that a simulated rig looks at: a video, a folder, or a generated flight."""
+
+from __future__ import annotations
+
+import itertools
+from pathlib import Path
+from typing import Iterator, NamedTuple
+
+import numpy as np
+
+from hstr_ros.images import Size, size_of
+from hstr_ros.recordings import video
+from hstr_ros.recordings.flight import DEFAULT_SIZE, Flight
+
+
+class Footage(NamedTuple):
+    frames: Iterator[np.ndarray]
+    rate: float
+    size: Size  # of the first frame
+    length: int | None  # as far as it is known beforehand
+
+
+def open_footage(
+    path: Path | None, limit: int | None, flight_size: Size | None = None, seed: int = 0
+) -> Footage:
+    """At most `limit` frames from `path`, or from a generated flight if that is None."""
+    if path is None:
+        flight = Flight(flight_size or DEFAULT_SIZE, seed)
+        return Footage(itertools.islice(flight, limit), flight.rate, flight.size, limit)
+    frames = itertools.islice(video.read_frames(path), limit)
+    first = next(frames)
+    length = min(filter(None, (limit, video.frame_count(path))), default=None)
+    return Footage(itertools.chain([first], frames), video.frame_rate(path), size_of(first), length)

@@ -1,0 +1,49 @@
+"""Run a recording through a Fuser, as the live node would but with no frame dropped."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Iterable, Iterator, NamedTuple
+
+import numpy as np
+
+from hstr_ros.fusion.lookahead import LookAhead
+from hstr_ros.recordings.rig import Shot
+
+if TYPE_CHECKING:
+    from hstr_ros import Fuser
+
+
+class Picture(NamedTuple):
+    """One frame from one camera."""
+
+    camera: str | None  # a reference camera's name, or None for the low camera
+    stamp: float
+    image: np.ndarray
+    origin: Any = None  # whatever the source knows besides: a Shot, or a bag's Origin
+
+
+def rig_pictures(shots: Iterable[Shot]) -> Iterator[Picture]:
+    for shot in shots:
+        if shot.reference is not None:
+            yield Picture("reference", shot.stamp, shot.reference, shot)
+        yield Picture(None, shot.stamp, shot.low, shot)
+
+
+def fuse_pictures(
+    pictures: Iterable[Picture], fuser: Fuser, max_delay: float
+) -> Iterator[tuple[Picture, Any]]:
+    """Yield each low picture with its fused Frame, in order.
+
+    A low picture waits up to `max_delay` seconds of stamps for a later reference.
+    """
+    waiting: LookAhead[Picture] = LookAhead(max_delay)
+    for picture in pictures:
+        if picture.camera is None:
+            waiting.add_low(picture.stamp, picture)
+        else:
+            fuser.add_reference(picture.image, picture.stamp, camera=picture.camera)
+            waiting.add_reference(picture.stamp)
+        for low in waiting.ready():
+            yield low, fuser.fuse(low.image, low.stamp)
+    for low in waiting.flush():
+        yield low, fuser.fuse(low.image, low.stamp)

@@ -1,0 +1,115 @@
+"""A bag as the pictures of a low camera and its references."""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter
+from contextlib import suppress
+from typing import Any, Iterator, NamedTuple, Sequence
+
+import numpy as np
+
+from hstr_ros.errors import HstrError
+from hstr_ros.images import size_of
+from hstr_ros.recordings.bag_reader import Bag
+from hstr_ros.recordings.camera_info import describes
+from hstr_ros.recordings.cameras import Stream, choose_cameras, info_topic
+from hstr_ros.recordings.decode import decode, stamp_seconds
+from hstr_ros.recordings.playback import Picture
+from hstr_ros.recordings.rosbag_support import CAMERA_INFO, COMPRESSED_IMAGE, IMAGE
+from hstr_ros.recordings.video import believable_rate
+
+SAMPLE = 60  # messages that are enough to learn a topic's size or rate
+
+
+class Origin(NamedTuple):
+    """Where in a bag a picture came from."""
+
+    time: int  # of recording, in nanoseconds
+    header: Any
+    info: Any  # the low camera's CameraInfo then, or None
+
+
+class Recording:
+    """Finds the cameras that are not named. Bad messages are counted and skipped."""
+
+    def __init__(self, bag: Bag, low: str | None = None, references: Sequence[str] = ()) -> None:
+        self.bag = bag
+        self.streams = {
+            topic: self._survey(topic)
+            for topic, kind in bag.types.items()
+            if kind in (IMAGE, COMPRESSED_IMAGE)
+        }
+        self.low, self.references = choose_cameras(list(self.streams.values()), low, references)
+        self._info_topics = [
+            topic
+            for topic, kind in bag.types.items()
+            if kind == CAMERA_INFO and "/" + topic.lstrip("/") == info_topic(self.low)
+        ]
+        self.skipped: Counter[str] = Counter()
+        self._first_faults: dict[str, str] = {}
+        self._mismatched_info = False
+
+    def pictures(self) -> Iterator[Picture]:
+        """Every readable picture, in the order of recording."""
+        self.skipped.clear()
+        # A driver may publish its info just after the image.
+        info = next(self._sample(self._info_topics), None)
+        lows = 0
+        for record in self.bag.records([self.low, *self.references, *self._info_topics]):
+            try:
+                message = self.bag.message(record)
+                if record.type == CAMERA_INFO:
+                    info = message
+                    continue
+                image = decode(message)
+            except HstrError as error:
+                self.skipped[record.topic] += 1
+                self._first_faults.setdefault(record.topic, str(error))
+                continue
+            camera = None if record.topic == self.low else record.topic
+            if camera is None:
+                lows += 1
+                self._mismatched_info |= not describes(info, size_of(image))
+            origin = Origin(record.time, message.header, info)
+            yield Picture(camera, stamp_seconds(message.header), image, origin)
+        if not lows:
+            cause = self._first_faults.get(self.low) or self.bag.damage or "record it again"
+            raise HstrError(f"{self.low} has no readable frame: {cause}")
+
+    def rate(self) -> float:
+        """The low camera's frames a second, from its first stamps."""
+        steps = np.diff([stamp_seconds(message.header) for message in self._sample([self.low])])
+        steps = steps[steps > 0]
+        # The mean is exact where stamps jitter; the median tells which steps are holes.
+        return believable_rate(
+            1 / steps[steps < 1.5 * np.median(steps)].mean() if steps.size else 0
+        )
+
+    def warnings(self) -> list[str]:
+        """What was wrong with the messages read so far."""
+        notes = [
+            f"skipped {count} bad message{'s' * (count != 1)} on {topic}; "
+            f"the first: {self._first_faults[topic]}"
+            for topic, count in self.skipped.items()
+        ]
+        if self._mismatched_info:
+            notes.append(
+                f"{self._info_topics[0]} describes another size than {self.low} has: "
+                "calibrate the camera at the size it records"
+            )
+        if self.bag.damage:
+            notes.append(f"part of the bag is damaged, and was not read: {self.bag.damage}")
+        return notes
+
+    def _sample(self, topics: Sequence[str]) -> Iterator[Any]:
+        for record in itertools.islice(self.bag.records(topics), SAMPLE):
+            with suppress(HstrError):
+                yield self.bag.message(record)
+
+    def _survey(self, topic: str) -> Stream:
+        for message in self._sample([topic]):
+            with suppress(HstrError):
+                encoding = message.format if hasattr(message, "format") else message.encoding
+                return Stream(topic, self.bag.counts[topic], size_of(decode(message)), encoding)
+        return Stream(topic, self.bag.counts[topic], None, "")
