@@ -24,6 +24,7 @@ MIN_AREA = 120  # pixels of overlap below which any two images can be made to ag
 WORK_AREA = 24_000  # pixels of overlap that are enough to work on
 COARSE_AREA = 1600  # and those to start on, when the homography is rough
 MIN_CORRELATION = 0.3
+LINE = 0.04  # roundness below which a pattern is little more than parallel lines
 SPECKLE = 12  # pixels per independent sample in a pattern
 # How far each motion is expected to move the overlap's edge, as a share of its radius: shift (2),
 # zoom, turn, stretch (2), tilt (2). A motion that the texture does not pin down stays put.
@@ -60,6 +61,7 @@ class Overlap:
         outline += 1.2 * inward / np.linalg.norm(inward, axis=1, keepdims=True) - (x0, y0)
         mask = np.zeros(self.low.shape, np.float32)
         cv2.fillConvexPoly(mask, np.round(outline * 16).astype(np.int32), (1.0,), shift=4)
+        mask[[0, -1]] = mask[:, [0, -1]] = 0  # and so are the low frame's
         self.window = Window(mask)
 
     def reference(self, matrix: np.ndarray) -> np.ndarray:
@@ -107,8 +109,7 @@ def align(
         variance = max(1 - gain**2, 0.01)
         # Moving objects and parallax show as patches of large error.
         weight = inside / (0.5 + np.square(surround(error * error)[grid] / (1.5 * variance)))
-        dx = cv2.Sobel(pattern, -1, 1, 0, ksize=1, scale=-gain / 2)[grid]
-        dy = cv2.Sobel(pattern, -1, 0, 1, ksize=1, scale=-gain / 2)[grid]
+        dx, dy = _gradient(pattern, stride) * -gain
         xx, xy, yx, yy = dx * x, dx * y, dy * x, dy * y
         zoom = xx + yy
         slopes = np.array([dx, dy, zoom, yx - xy, xx - yy, xy + yx, -zoom * x, -zoom * y])
@@ -125,6 +126,8 @@ def align(
     if not plausible(matrix, reference.size):
         return None
     evidence = fisher(correlation) / _chance(pattern, target, window.area)
+    # A horizon or a road says nothing of where along it the reference lies.
+    evidence *= min(_roundness(np.array([dx, dy]), -inside * _gradient(target, stride)) / LINE, 1)
     return Fit(matrix / matrix[2, 2], correlation, evidence, level, bool(np.abs(step).max() < 0.25))
 
 
@@ -145,6 +148,18 @@ def refine(reference: Pyramid, low: Pyramid, matrix: np.ndarray) -> list[Fit]:
 def fisher(correlation: float) -> float:
     """Correlation on the scale where its sampling error is constant."""
     return math.atanh(min(max(correlation, 0), 0.99))
+
+
+def _gradient(image: np.ndarray, stride: int) -> np.ndarray:
+    both = [cv2.Sobel(image, -1, *axis, ksize=1, scale=0.5) for axis in ((1, 0), (0, 1))]
+    return np.array([one[::stride, ::stride] for one in both])
+
+
+def _roundness(a: np.ndarray, b: np.ndarray) -> float:
+    """The slope that two gradients share in their weakest direction, over their strongest."""
+    shared = a.reshape(2, -1) @ b.reshape(2, -1).T
+    weakest, strongest = np.linalg.eigvalsh(shared + shared.T)
+    return float(weakest / strongest) if weakest > 0 else 0.0
 
 
 def _chance(a: np.ndarray, b: np.ndarray, area: float) -> float:

@@ -54,8 +54,6 @@ def by_correlation(
     turns = range(1 if coaxial else TURNS)
     shrink = math.sqrt(TEMPLATE_AREA / math.prod(reference.size))
     template = _reduced(reference, shrink)
-    if max(template.shape) > 100:  # a strip, which has no pattern across
-        return []
     reach = math.ceil(math.hypot(*template.shape) / 2)
     side = 2 * reach + 1
     middle = np.array([reach, reach])
@@ -70,7 +68,7 @@ def by_correlation(
     peaks = []
     for scale in scales(reference.size, low.size):
         zoom = shrink / scale
-        if zoom > 2.5 or zoom * max(low.size) > 600:  # too few low pixels, or a strip
+        if zoom > 2.5 or zoom * max(low.size) > 600:  # too few low pixels, or absurdly many
             continue
         scene = _reduced(low, zoom)
         height, width = scene.shape
@@ -123,17 +121,16 @@ def by_shifting(reference: Pyramid, low: Pyramid, matrix: np.ndarray, level: int
 
 def _features(image: Pyramid) -> tuple[np.ndarray, np.ndarray]:
     scale = min(2.0, math.sqrt(FEATURE_AREA / math.prod(image.size)))
-    size = max(1, round(image.size[0] * scale)), max(1, round(image.size[1] * scale))
+    size = round(image.size[0] * scale), round(image.size[1] * scale)
     view = image.view(scaling(scale), size, scale)
     grey = cv2.normalize(view, view, 0, 255, cv2.NORM_MINMAX).astype(np.uint8)
-    points, descriptors = cv2.SIFT.create(800, contrastThreshold=0.02).detectAndCompute(grey, None)
+    sift = cv2.SIFT.create(800, contrastThreshold=0.02)
+    points, descriptors = sift.detectAndCompute(grey, np.ones_like(grey))
     return np.array([point.pt for point in points]) / scale, descriptors
 
 
 def by_features(reference: Pyramid, low: Pyramid) -> list[np.ndarray]:
     """Placements from SIFT matches, which survive a change of viewpoint that correlation won't."""
-    if min(*reference.size, *low.size) < 16:
-        return []
     (sources, ours), (targets, theirs) = _features(reference), _features(low)
     if min(len(sources), len(targets)) < 6:
         return []

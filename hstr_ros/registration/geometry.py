@@ -58,6 +58,8 @@ def plausible(matrix: np.ndarray, size: Size) -> bool:
     if depths.min() <= depths.max() / 4:
         return False
     a, b, c, d = project(matrix, corners(size))
+    if np.abs([a, b, c, d]).max() > 1e6 or np.linalg.norm(c - a) < 1:
+        return False
     sides = np.array([b - a + c - d, d - a + c - b]) / np.array(size)[:, None]
     # For singular values s and t this is 2st / (s² + t²): 0.6 when one is three times the other.
     return bool(2 * np.linalg.det(sides) > 0.6 * np.sum(sides**2))

@@ -50,11 +50,23 @@ class Window:
         self.mask = mask
         self.area = max(float(mask.sum()), 1.0)
         self._share = mask / (surround(mask) + np.float32(1e-6))
+        # Plain shading leaves a rim along the mask's edge, on which any two skies would agree.
+        x, y = (np.linspace(-1, 1, n, dtype=np.float32) for n in size_of(mask))
+        self._rims: list[np.ndarray] = []
+        for shading in (x, y[:, None], x**2 + y[:, None] ** 2):
+            rim = self._detail(shading)
+            self._rims.append(rim / (cv2.norm(rim) + 1e-3))
+
+    def _detail(self, image: np.ndarray) -> np.ndarray:
+        detail = image * self.mask
+        detail -= surround(detail) * self._share
+        for rim in self._rims:
+            detail -= cv2.sumElems(detail * rim)[0] * rim
+        return detail
 
     def band(self, image: np.ndarray) -> np.ndarray:
         """What is coarser than noise and blur, and finer than shading."""
-        smooth = cv2.GaussianBlur(image, (5, 5), 0.8, borderType=cv2.BORDER_REPLICATE) * self.mask
-        return smooth - surround(smooth) * self._share
+        return self._detail(cv2.GaussianBlur(image, (5, 5), 0.8, borderType=cv2.BORDER_REPLICATE))
 
     def pattern(self, image: np.ndarray) -> np.ndarray:
         """The band at even contrast: free of exposure, and no one bright edge outvotes the rest."""

@@ -16,9 +16,9 @@ from hstr_ros.registration.geometry import centre, plausible, project, separatio
 from hstr_ros.registration.pyramid import Pyramid
 from hstr_ros.registration.search import CERTAIN, CLOSE, LIKELY, search, search_coaxial, strongest
 
-# Calls from one search to the next: with no fit at all, and with a doubtful one to go on with.
-# The slower rate is also that of feature matching, the dearest part of a search.
-LOST_PERIOD, DOUBT_PERIOD = 4, 16
+MIN_SIDE, MAX_ASPECT = 12, 16  # a speck or a strip has no pattern to go by
+LOST_PAUSE = 4  # most calls from one search to the next, while there is no answer to give
+LONGEST_PAUSE = 16  # the same with a doubtful one; also the fewest between feature searches
 TEXTURE = 2.5  # grey levels of coarse detail, above which a view is more than sky or water
 
 
@@ -31,7 +31,8 @@ class Registration:
 
 def register(reference: np.ndarray, low: np.ndarray) -> Registration | None:
     """Find where a sharp image lies in a coarse one. None rather than a wrong answer."""
-    fit = search(*_pyramids(reference, low))
+    sharp, coarse = _pyramids(reference, low)
+    fit = search(sharp, coarse) if _workable(sharp, coarse) else None
     return Registration(fit.homography, min(fit.correlation, 1)) if fit else None
 
 
@@ -44,9 +45,10 @@ class Registrar:
     def reset(self) -> None:
         self._held: np.ndarray | None = None
         self._sizes: tuple[Size, Size] = (1, 1), (1, 1)  # that `_held` is for
-        self._evidence = 0.0  # for `_held`
+        self._evidence = 0.0  # for `_held`, up to CERTAIN
         self._usual = 0.9  # the recent correlation, against which a knock shows
-        self._doubts = 0  # calls in a row that wanted a search
+        self._pause = 1  # calls from one search to the next
+        self._since_search = self._since_features = LONGEST_PAUSE
 
     def update(
         self, reference: np.ndarray, low: np.ndarray, guess: np.ndarray | None = None
@@ -54,92 +56,105 @@ class Registrar:
         """Register one pair, trying `guess` first. None while the two are not known to overlap."""
         sharp, coarse = _pyramids(reference, low)
         guess = _checked(guess, sharp.size)
-        self._resize(sharp.size, coarse.size)
-        starts = [start for start in (guess, self._held) if start is not None]
-        if len(starts) == 2 and separation(starts[0], starts[1], sharp.size) < 0.5:
-            del starts[1]
-
-        fit = self._follow(sharp, coarse, starts)
-        if fit and self._trusts(fit):
-            self._doubts = 0
-        else:
-            fit = self._recover(sharp, coarse, fit)
-        if fit:
-            return self._adopt(fit)
-        held = guess if self._held is None else self._held
-        if held is None or _contradicted(sharp, coarse, held):
+        if not _workable(sharp, coarse):
             return None
-        return Registration(held.copy(), 0.0, stale=True)
+        self._resize(sharp.size, coarse.size)
+        self._since_search += 1
+        self._since_features += 1
+
+        fit = self._follow(sharp, coarse, guess)
+        held = guess if self._held is None else self._held
+        lost = fit is None and (held is None or _contradicted(sharp, coarse, held))
+        if self._trusts(fit):
+            self._pause = max(self._pause - 1, 1)
+        else:
+            fit = strongest([fit, self._search(sharp, coarse, lost)])
+        if fit and not (fit.evidence < LIKELY < self._evidence and self._is_near(fit)):
+            return self._adopt(fit)
+        return None if lost or held is None else Registration(held.copy(), 0.0, stale=True)
 
     def _resize(self, reference: Size, low: Size) -> None:
         """Carry the estimate over to new image sizes. A new aspect means another view."""
-        before, self._sizes = self._sizes, (reference, low)
-        if self._held is None or before == self._sizes:
-            return
-        source, target = resize_matrix(reference, before[0]), resize_matrix(before[1], low)
-        if all(math.isclose(m[0, 0], m[1, 1], rel_tol=0.02) for m in (source, target)):
-            self._held = target @ self._held @ source
-        else:
-            self.reset()
-            self._sizes = reference, low
+        if self._held is not None and self._sizes != (reference, low):
+            source = resize_matrix(reference, self._sizes[0])
+            target = resize_matrix(self._sizes[1], low)
+            held = target @ self._held @ source
+            self._held = held / held[2, 2]
+            if not all(math.isclose(m[0, 0], m[1, 1], rel_tol=0.02) for m in (source, target)):
+                self.reset()
+        self._sizes = reference, low
 
-    def _trusts(self, fit: Fit) -> bool:
-        return fit.correlation > 0.8 * self._usual and (
-            fit.evidence > CERTAIN or (self._evidence > CERTAIN and self._is_near(fit))
-        )
+    def _follow(self, reference: Pyramid, low: Pyramid, guess: np.ndarray | None) -> Fit | None:
+        """The best fit near the guess, the estimate, or no misalignment at all."""
+        starts = [] if guess is None else [guess]
+        if self._held is not None and (
+            guess is None or separation(guess, self._held, reference.size) > 1
+        ):
+            starts.append(self._held)
+        best = None
+        for start in starts or aligned(reference.size, low.size):
+            fit = align(reference, low, start, level_for(reference, low, start), steps=3)
+            if fit and fit.settled and _holds(fit) and self._trusts(fit):
+                return fit
+            fit = strongest(filter(_holds, refine(reference, low, start)))
+            if fit and (start is guess or self._admits(fit, reference, low)):
+                best = strongest([best, fit])
+            if self._trusts(best):
+                break
+        return best
+
+    def _search(self, reference: Pyramid, low: Pyramid, lost: bool) -> Fit | None:
+        """Look everywhere, but less often the more often it is asked for."""
+        if _blank(reference) or _blank(low):
+            self._pause = 1  # nothing to find now, but search as soon as there is
+            return None
+        if self._since_search < (min(self._pause, LOST_PAUSE) if lost else self._pause):
+            return None
+        features = lost and self._since_features >= LONGEST_PAUSE
+        self._since_search, self._pause = 0, min(2 * self._pause, LONGEST_PAUSE)
+        if features:
+            self._since_features = 0
+        fit = search(reference, low, features) or search_coaxial(reference, low)
+        if fit is None or not self._admits(fit, reference, low):
+            return None
+        if lost:
+            self._pause = 1
+        return fit
+
+    def _trusts(self, fit: Fit | None) -> bool:
+        """Is a search needless?"""
+        if fit is None or fit.correlation < 0.8 * self._usual:
+            return False
+        return fit.evidence >= CERTAIN or (self._evidence >= CERTAIN and self._is_near(fit))
 
     def _is_near(self, fit: Fit) -> bool:
         held, (size, _) = self._held, self._sizes
         return held is not None and separation(fit.homography, held, size) < 3 * 2**fit.level
 
-    def _follow(self, reference: Pyramid, low: Pyramid, starts: list[np.ndarray]) -> Fit | None:
-        """The fit near one of `starts`, or else near no misalignment at all. Cheapest first."""
-        for start in starts:
-            fit = align(reference, low, start, level_for(reference, low, start), steps=3)
-            if fit and fit.settled and _holds(fit) and self._trusts(fit):
-                return fit
-        for group in (starts, aligned(reference.size, low.size)):
-            fit = strongest(
-                f for start in group for f in refine(reference, low, start) if _holds(f)
-            )
-            if fit and (group is starts or self._may_replace(fit, reference, low)):
-                return fit
-        return None
-
-    def _recover(self, reference: Pyramid, low: Pyramid, fit: Fit | None) -> Fit | None:
-        """Search for better than `fit`, less often the longer that fails."""
-        if _blank(reference) or _blank(low):
-            self._doubts = 0  # nothing to find now, but search as soon as there is
-            return fit
-        doubts, self._doubts = self._doubts, self._doubts + 1
-        if doubts > 2 and doubts % (DOUBT_PERIOD if fit else LOST_PERIOD):
-            return fit
-        found = search(reference, low, features=doubts % DOUBT_PERIOD == 0)
-        if found is None:
-            found = search_coaxial(reference, low)
-            if found is None or not self._may_replace(found, reference, low):
-                return fit
-        return strongest([fit, found]) if fit else found
-
-    def _may_replace(self, fit: Fit, reference: Pyramid, low: Pyramid) -> bool:
-        """A likely fit displaces a certain one only when the images speak against the latter."""
-        if self._held is None or fit.evidence > min(self._evidence, CERTAIN):
+    def _admits(self, fit: Fit, reference: Pyramid, low: Pyramid) -> bool:
+        """A weaker fit displaces the estimate only when the images speak against the estimate."""
+        if self._held is None or fit.evidence >= self._evidence or self._is_near(fit):
             return True
         return fit.evidence > LIKELY and _contradicted(reference, low, self._held)
 
     def _adopt(self, fit: Fit) -> Registration:
         matrix = fit.homography
+        # A weaker fit leaves the estimate alone, which would otherwise wander along a horizon.
+        weaker = fit.evidence < self._evidence and self._is_near(fit)
         if self._held is not None:
-            matrix = _steadied(matrix, self._held, self._sizes[0])
-        # Starting each call from the last poor fit would let the estimate wander along a horizon.
-        if fit.evidence > min(self._evidence, CERTAIN) or not self._is_near(fit):
-            self._held, self._evidence = matrix.copy(), fit.evidence
+            matrix = _steadied(matrix, self._held, self._sizes[0], weaker)
+        if not weaker:
+            self._held, self._evidence = matrix.copy(), min(fit.evidence, CERTAIN)
         self._usual += 0.2 * (fit.correlation - self._usual)
         return Registration(matrix, min(fit.correlation, 1))
 
 
 def _pyramids(reference: np.ndarray, low: np.ndarray) -> tuple[Pyramid, Pyramid]:
     return Pyramid(reference, "the reference"), Pyramid(low, "the low frame")
+
+
+def _workable(*images: Pyramid) -> bool:
+    return all(min(i.size) >= max(MIN_SIDE, max(i.size) / MAX_ASPECT) for i in images)
 
 
 def _checked(guess: np.ndarray | None, size: Size) -> np.ndarray | None:
@@ -158,7 +173,7 @@ def _holds(fit: Fit) -> bool:
 
 
 def _blank(image: Pyramid) -> bool:
-    return bool(np.ptp(image.level(image.level_within(COARSE_AREA))) < 3)
+    return bool(np.ptp(image.level(image.level_within(COARSE_AREA))) < 1.5)
 
 
 def _contradicted(reference: Pyramid, low: Pyramid, matrix: np.ndarray) -> bool:
@@ -174,9 +189,9 @@ def _contradicted(reference: Pyramid, low: Pyramid, matrix: np.ndarray) -> bool:
     return bool(np.sum(ours * theirs) < 0.5 * window.area)
 
 
-def _steadied(new: np.ndarray, old: np.ndarray, size: Size) -> np.ndarray:
+def _steadied(new: np.ndarray, old: np.ndarray, size: Size, weak: bool) -> np.ndarray:
     """Take `new`'s position, which varies with the pair's timing, but its jitter only in part."""
     shift = project(new, centre(size)) - project(old, centre(size))
     old = translation(*shift) @ old
-    share = min(max(separation(new, old, size) ** 2, 0.25), 1)
-    return share * new + (1 - share) * old / old[2, 2]
+    share = 0.25 if weak else min(max(separation(new, old, size) ** 2, 0.25), 1)
+    return share * new + (1 - share) * old

@@ -19,8 +19,8 @@ LIKELY = 6.0
 CLOSE = 0.8  # correlation above which no better fit is looked for
 
 
-def strongest(fits: Iterable[Fit]) -> Fit | None:
-    return max(fits, key=lambda fit: fit.evidence, default=None)
+def strongest(fits: Iterable[Fit | None]) -> Fit | None:
+    return max(filter(None, fits), key=lambda fit: fit.evidence, default=None)
 
 
 def search(reference: Pyramid, low: Pyramid, features: bool = True) -> Fit | None:
@@ -44,7 +44,8 @@ def search(reference: Pyramid, low: Pyramid, features: bool = True) -> Fit | Non
 
 def search_coaxial(reference: Pyramid, low: Pyramid) -> Fit | None:
     """The best fit of two cameras that look the same way, for scenes too poor for `search`."""
-    starts = candidates.by_correlation(reference, low, 3, coaxial=True)
+    starts = candidates.aligned(reference.size, low.size)
+    starts += candidates.by_correlation(reference, low, 3, coaxial=True)
     best = strongest(fit for start in starts for fit in refine(reference, low, start))
     return best if best and best.evidence > LIKELY else None
 
