@@ -20,13 +20,14 @@ OFF_AXIS = 0.05  # of the low frame's width: how far off centre a coaxial camera
 FEATURE_AREA = 100_000  # pixels of the images in which features are found
 
 
-def scales(reference: Size, low: Size) -> np.ndarray:
+def scales(reference: Size, low: Size) -> list[float]:
     """Low pixels per reference pixel, at every zoom that is searched."""
     across, down = low[0] / reference[0], low[1] / reference[1]
     # With different aspects, zoom may be meant across or down.
     largest = min(max(across, down), 2 * min(across, down)) / WIDEST
     smallest = min(across, down) / NARROWEST
-    return np.geomspace(largest, smallest, round(math.log(largest / smallest, ZOOM_STEP)) + 1)
+    steps = round(math.log(largest / smallest, ZOOM_STEP))
+    return np.geomspace(largest, smallest, steps + 1).tolist()
 
 
 def _pattern(image: np.ndarray) -> np.ndarray:
@@ -115,7 +116,7 @@ def by_shifting(reference: Pyramid, low: Pyramid, matrix: np.ndarray, level: int
     scene = cv2.copyMakeBorder(_pattern(low.level(level)), y, y, x, x, cv2.BORDER_CONSTANT)
     scores = cv2.matchTemplate(scene, template, cv2.TM_CCORR)
     here = np.add(overlap.origin, (x, y))
-    cv2.circle(scores, here.tolist(), 4, (-np.inf,), cv2.FILLED)
+    cv2.circle(scores, tuple(here.tolist()), 4, (-np.inf,), cv2.FILLED)
     return translation(*(cv2.minMaxLoc(scores)[3] - here) * 2**level) @ matrix
 
 

@@ -96,7 +96,7 @@ class Registrar:
             fit = align(reference, low, start, level_for(reference, low, start), steps=3)
             if fit and fit.settled and _holds(fit) and self._trusts(fit):
                 return fit
-            fit = strongest(filter(_holds, refine(reference, low, start)))
+            fit = strongest(each for each in refine(reference, low, start) if _holds(each))
             if fit and (start is guess or self._admits(fit, reference, low)):
                 best = strongest([best, fit])
             if self._trusts(best):
