@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import yaml
 
+from hstr_ros import Fuser
 from hstr_ros.cli import main
 from hstr_ros.errors import HstrError
 from hstr_ros.images import bicubic
@@ -58,6 +59,10 @@ def low_levels(path):
 def alter(database, script):
     with closing(sqlite3.connect(database)) as connection:
         connection.executescript(script)
+
+
+def headers(messages):
+    return [repr(message.header) for message in messages]  # each reader has its own classes
 
 
 def read_all(path):
@@ -178,7 +183,7 @@ def test_simulate_writes_both_cameras_and_the_truth(simulated):
     for camera, count, width in (("low", 10, 96), ("reference", 3, 349), ("truth", 10, 384)):
         images, infos = topics[f"/{camera}/image_raw"], topics[f"/{camera}/camera_info"]
         assert [each.width for each in images + infos] == [width] * 2 * count
-        assert [each.header for each in images] == [each.header for each in infos]
+        assert headers(images) == headers(infos)
 
 
 def test_fuse_writes_a_sharp_frame_for_each_low_one(simulated, tmp_path):
@@ -186,7 +191,7 @@ def test_fuse_writes_a_sharp_frame_for_each_low_one(simulated, tmp_path):
     source, topics = read_all(simulated), read_all(tmp_path / "out")
     assert set(topics) == {"/hstr/image", "/hstr/camera_info", "/hstr/status"}
     for messages in topics.values():
-        assert [each.header for each in messages] == [x.header for x in source["/low/image_raw"]]
+        assert headers(messages) == headers(source["/low/image_raw"])
     assert topics["/hstr/camera_info"][0].k == pytest.approx(source["/truth/camera_info"][0].k)
     assert topics["/hstr/status"][7].fused and topics["/hstr/status"][7].reference_age < 0
     fused, low, truth = (
@@ -197,8 +202,6 @@ def test_fuse_writes_a_sharp_frame_for_each_low_one(simulated, tmp_path):
 
 
 def test_no_delay_gives_the_live_result(simulated, tmp_path):
-    from hstr_ros import Fuser
-
     assert main(["fuse", str(simulated), "--max-delay", "0", "--out", str(tmp_path / "out")]) == 0
     fuser, live = Fuser(), []
     with open_bag(simulated) as bag:

@@ -81,5 +81,6 @@ def test_an_interrupted_command_leaves_nothing(number, tmp_path):
         assert "simulating" in process.stderr.read(12)
         process.send_signal(number)
         errors = process.communicate(timeout=60)[1]
-    assert process.returncode == 128 + number and "Traceback" not in errors
+    # Python itself dies of a SIGINT that struck inside generated code, once all is cleaned up.
+    assert process.returncode in (128 + number, -signal.SIGINT) and "Traceback" not in errors
     assert not list(tmp_path.iterdir())

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import argparse
+import re
 import sys
 from collections import Counter
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Callable, Iterator
+from typing import TYPE_CHECKING, Callable, Iterator
 
 from hstr_ros.cli import options
 
 if TYPE_CHECKING:
+    from hstr_ros import Frame
     from hstr_ros.recordings.playback import Picture
 
 MAX_DELAY = 2.0  # covers references that come once a second, and late
@@ -38,6 +40,7 @@ def run(args: argparse.Namespace) -> None:
     if not as_video:
         options.check_bag_name(args.out, ", or an .mp4 file")
     unfused: Counter[str] = Counter()
+    examples: dict[str, str] = {}  # of reasons that differ only in their numbers, the first
     total = 0
     with new_output(args.out) as temporary, open_bag(args.bag) as bag:
         recording = Recording(bag, args.low, args.reference)
@@ -53,16 +56,17 @@ def run(args: argparse.Namespace) -> None:
                 write(low, frame)
                 total += 1
                 if not frame.fused:
-                    unfused[frame.reason] += 1
+                    kind = re.sub(r"\d+", "", frame.reason)
+                    unfused[examples.setdefault(kind, frame.reason)] += 1
     for warning in recording.warnings():
         print(f"Warning: {warning}", file=sys.stderr)
     print(f"Wrote {args.out}: {total - sum(unfused.values())} of {total} frames fused")
     for reason, count in unfused.most_common():
-        print(f"  {count} only upscaled: {reason}")
+        print(f"  {count} only upscaled, the first because {reason}")
 
 
 @contextmanager
-def _video_output(path: Path, rate: float) -> Iterator[Callable[[Picture, Any], None]]:
+def _video_output(path: Path, rate: float) -> Iterator[Callable[[Picture, Frame], None]]:
     from hstr_ros.recordings.video import video_writer
 
     with video_writer(path, rate) as write:
@@ -70,13 +74,13 @@ def _video_output(path: Path, rate: float) -> Iterator[Callable[[Picture, Any], 
 
 
 @contextmanager
-def _bag_output(path: Path) -> Iterator[Callable[[Picture, Any], None]]:
+def _bag_output(path: Path) -> Iterator[Callable[[Picture, Frame], None]]:
     from hstr_ros.images import size_of
     from hstr_ros.recordings.bag_writer import bag_writer
     from hstr_ros.recordings.camera_info import scale_camera_info
     from hstr_ros.recordings.cameras import OUTPUT_TOPIC, STATUS_TOPIC
 
-    def write(low: Picture, frame: Any) -> None:
+    def write(low: Picture, frame: Frame) -> None:
         time, header, low_info = low.origin
         info = scale_camera_info(low_info, size_of(low.image), size_of(frame.image))
         bag.write_camera(OUTPUT_TOPIC, time, header, frame.image, info)

@@ -6,7 +6,7 @@ import math
 import sqlite3
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Final, Iterator
+from typing import TYPE_CHECKING, Any, Final, Iterator
 
 import numpy as np
 
@@ -19,6 +19,9 @@ from hstr_ros.recordings.rosbag_support import (
     BagPath,
     typestore,
 )
+
+if TYPE_CHECKING:
+    from hstr_ros.fusion.fuser import Frame
 
 # Version 9 changed the QoS field to a form that Humble cannot parse. We leave that field empty,
 # which both distributions play as reliable.
@@ -51,7 +54,7 @@ class BagWriter:
         layout = {"encoding": "bgr8", "is_bigendian": 0, "step": 3 * width, "data": image.ravel()}
         self.write(topic, time, IMAGE, header=header, height=height, width=width, **layout)
 
-    def write_status(self, topic: str, time: int, header: Any, frame: Any) -> None:
+    def write_status(self, topic: str, time: int, header: Any, frame: Frame) -> None:
         self.write(
             topic,
             time,

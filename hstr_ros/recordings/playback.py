@@ -10,7 +10,7 @@ from hstr_ros.fusion.lookahead import LookAhead
 from hstr_ros.recordings.rig import Shot
 
 if TYPE_CHECKING:
-    from hstr_ros import Fuser
+    from hstr_ros.fusion.fuser import Frame, Fuser
 
 
 class Picture(NamedTuple):
@@ -31,7 +31,7 @@ def rig_pictures(shots: Iterable[Shot]) -> Iterator[Picture]:
 
 def fuse_pictures(
     pictures: Iterable[Picture], fuser: Fuser, max_delay: float
-) -> Iterator[tuple[Picture, Any]]:
+) -> Iterator[tuple[Picture, Frame]]:
     """Yield each low picture with its fused Frame, in order.
 
     A low picture waits up to `max_delay` seconds of stamps for a later reference.
