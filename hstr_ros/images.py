@@ -46,4 +46,10 @@ def resize_matrix(source: Size, target: Size) -> np.ndarray:
 
 def bicubic(image: np.ndarray, size: Size) -> np.ndarray:
     """The field's baseline resampler. OpenCV's has another kernel, and aliases when reducing."""
-    return np.array(Image.fromarray(image).resize(size, Image.BICUBIC))
+    return np.array(Image.fromarray(image).resize(size, Image.Resampling.BICUBIC))
+
+
+def to_unit_square(size: Size) -> np.ndarray:
+    """The homography from an image's pixels to sampling coordinates, -1 to 1 from edge to edge."""
+    x, y = 2 / size[0], 2 / size[1]
+    return np.array([[x, 0, x / 2 - 1], [0, y, y / 2 - 1], [0, 0, 1]])

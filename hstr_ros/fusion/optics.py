@@ -10,6 +10,7 @@ import cv2
 import numpy as np
 
 CELL = 4  # the model's grid has this many points to a low pixel
+SCALES = (2, 3, 4)
 SENSOR_BLUR = 1.25
 MAX_BLUR = 8.0
 
@@ -44,3 +45,29 @@ def soften(image: np.ndarray, blur: float, density: float = CELL) -> np.ndarray:
     taps = np.sinc(distance / max(pitch, 1)) @ spread(blur)
     taps /= taps.sum()
     return cv2.sepFilter2D(image, -1, taps, taps)
+
+
+def estimate_blur(sharp: np.ndarray, low: np.ndarray, usable: np.ndarray) -> float | None:
+    """The blur that best turns grey `sharp`, aligned and four times the size, into grey `low`."""
+
+    def edges(image: np.ndarray) -> np.ndarray:
+        image = image.astype(np.float32)
+        return (cv2.GaussianBlur(image, (3, 3), 0.5) - cv2.blur(image, (3, 3)))[usable]
+
+    target = edges(low)
+    if target.size < 200 or target.std() < 0.5:
+        return None
+    blurs = np.array([-0.8, 0, 1, 2, 3.2, 4.8, 7, 10])
+    # Contrast is left free, or an error in the colour match would pass for blur.
+    errors = [1 - correlation(edges(reduce(sharp, blur)), target) ** 2 for blur in blurs]
+    best = min(max(int(np.argmin(errors)), 1), len(blurs) - 2)
+    if errors[best] > 0.6:
+        return None
+    a, b, _ = np.polyfit(blurs[best - 1 : best + 2], errors[best - 1 : best + 2], 2)
+    found = -b / (2 * a) if a > 0 else blurs[np.argmin(errors)]
+    return float(np.clip(found, 0, MAX_BLUR))
+
+
+def correlation(a: np.ndarray, b: np.ndarray) -> float:
+    """Of two signals that average zero."""
+    return float(np.sum(a * b) / np.sqrt(np.sum(a * a) * np.sum(b * b) + 1e-6))

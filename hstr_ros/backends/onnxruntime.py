@@ -1,0 +1,35 @@
+"""ONNX Runtime on the CPU, for computers that OpenVINO does not support."""
+
+from __future__ import annotations
+
+import os
+from typing import Any, Mapping
+
+from hstr_ros.backends.base import Backend
+from hstr_ros.weights import Weights
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+import onnxruntime as ort  # noqa: E402
+
+
+class OnnxRuntime(Backend):
+    note = "onnxruntime on the CPU"
+
+    def __init__(self, weights: Weights) -> None:
+        super().__init__(weights)
+        self._sessions: dict[str, Any] = {}
+
+    def warm(self, graph: str) -> None:
+        if graph not in self._sessions:
+            options = ort.SessionOptions()
+            options.log_severity_level = 3
+            options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+            model = self.weights.graph(graph).SerializeToString()
+            self._sessions[graph] = ort.InferenceSession(model, options, ["CPUExecutionProvider"])
+
+    def run(self, graph: str, inputs: Mapping[str, Any], keep: bool = False) -> dict[str, Any]:
+        self.warm(graph)
+        session = self._sessions[graph]
+        outputs = session.run(None, {port.name: inputs[port.name] for port in session.get_inputs()})
+        return {port.name: value for port, value in zip(session.get_outputs(), outputs)}

@@ -1,0 +1,40 @@
+"""The recent low frames, kept so that a late reference still finds the one taken with it."""
+
+from __future__ import annotations
+
+from collections import deque
+from dataclasses import dataclass
+
+import numpy as np
+
+MAX_FRAMES = 96
+MAX_BYTES = 64 * 2**20
+
+
+@dataclass(frozen=True, eq=False)
+class Low:
+    image: np.ndarray
+    grey: np.ndarray
+    stamp: float
+
+
+class History:
+    def __init__(self) -> None:
+        self.frames: deque[Low] = deque(maxlen=MAX_FRAMES)
+
+    def add(self, low: Low) -> None:
+        self.frames.append(low)
+        while len(self.frames) > max(4, MAX_BYTES // low.image.nbytes):
+            self.frames.popleft()
+
+    @property
+    def latest(self) -> Low | None:
+        return self.frames[-1] if self.frames else None
+
+    def nearest(self, stamp: float) -> Low:
+        """Of frames with equal stamps, the latest."""
+        return min(reversed(self.frames), key=lambda low: abs(low.stamp - stamp))
+
+    def has_reached(self, stamp: float) -> bool:
+        """Whether the low frame nearest to `stamp` has come."""
+        return self.frames[-1].stamp >= stamp - 1e-3

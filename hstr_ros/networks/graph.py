@@ -1,0 +1,88 @@
+"""What a network offers to the backends: steps on plain tensors, which export to ONNX."""
+
+from __future__ import annotations
+
+import io
+import warnings
+from string import digits
+from typing import Any, Callable, Mapping, Sequence, Tuple, Union
+
+import onnx
+import torch
+from torch import Tensor, nn
+
+from hstr_ros.weights import Weights
+
+OPSET = 16
+# An input's type and shape. A name stands for a size that varies, and is traced at EXAMPLE_SIZES.
+Input = Tuple[torch.dtype, Tuple[Union[int, str], ...]]
+EXAMPLE_SIZES = {"height": 19, "width": 26, "reference_height": 70, "reference_width": 90}
+
+
+def apart(kind: Input, side: int) -> Input:
+    """The same input for one of several references, which may differ in size."""
+    dtype, shape = kind
+    return dtype, tuple(f"{n}{side}" if str(n).startswith("reference") else n for n in shape)
+
+
+class Network(nn.Module):
+    name: str
+    settings: dict[str, Any]  # the constructor's arguments
+
+    def graphs(self) -> dict[str, Graph]:
+        raise NotImplementedError
+
+    def to_weights(self) -> Weights:
+        tensors = {name: value.cpu().numpy().copy() for name, value in self.state_dict().items()}
+        graphs = {name: graph.to_onnx() for name, graph in self.graphs().items()}
+        return Weights(self.name, self.settings, tensors, graphs)
+
+
+class Graph(nn.Module):
+    """One step of a network, with named inputs and outputs."""
+
+    def __init__(
+        self,
+        network: Network,
+        step: Callable[..., Sequence[Tensor]],
+        inputs: Mapping[str, Input],
+        outputs: Sequence[str],
+    ) -> None:
+        super().__init__()
+        self.network, self.step, self.inputs, self.outputs = network, step, inputs, outputs
+
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        return tuple(self.step(*inputs))
+
+    def to_onnx(self) -> bytes:
+        """The graph for any size, with empty parameters: `Weights.graph` fills them in."""
+        device = next(self.parameters()).device
+        examples, axes = [], {}
+        for name, (dtype, shape) in self.inputs.items():
+            sizes = [EXAMPLE_SIZES[n.rstrip(digits)] if isinstance(n, str) else n for n in shape]
+            examples.append(torch.ones(sizes, dtype=dtype, device=device))
+            axes[name] = {axis: n for axis, n in enumerate(shape) if isinstance(n, str)}
+        file: Any = io.BytesIO()
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # the newer exporter cannot write opset 16
+            torch.onnx.export(
+                self,
+                tuple(examples),
+                file,
+                input_names=list(self.inputs),
+                output_names=list(self.outputs),
+                dynamic_axes=axes,
+                opset_version=OPSET,
+                do_constant_folding=False,
+                dynamo=False,
+            )
+        model = onnx.load_from_string(file.getvalue())
+        names = {f"network.{name}": name for name in self.network.state_dict()}
+        for parameter in model.graph.initializer:
+            if parameter.name in names:
+                parameter.name = names[parameter.name]
+                parameter.ClearField("raw_data")
+        for node in model.graph.node:
+            node.input[:] = [names.get(name, name) for name in node.input]
+            node.ClearField("doc_string")  # stack traces, with this computer's paths
+        return bytes(model.SerializeToString())

@@ -1,0 +1,77 @@
+"""The one form of shipped and trained weights: a NumPy archive, which loads without running code.
+
+It holds `header` (JSON: format, model, settings), `tensor/NAME` (the PyTorch module's state) and
+`graph/NAME` (ONNX for any image size, whose parameters are those tensors).
+"""
+
+from __future__ import annotations
+
+import json
+import zipfile
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from hstr_ros.errors import HstrError
+
+if TYPE_CHECKING:
+    import onnx
+
+FORMAT = 1
+SHIPPED = Path(__file__).parent / "models"
+MAX_BYTES = 2**31
+
+
+@dataclass(frozen=True, eq=False)
+class Weights:
+    model: str
+    settings: dict[str, Any]  # the module's arguments
+    tensors: dict[str, np.ndarray]
+    graphs: dict[str, bytes]
+
+    @classmethod
+    def load(cls, path: Path) -> Weights:
+        remedy = "use a weights.npz that `hstr train` wrote"
+        try:
+            with zipfile.ZipFile(path) as archive:
+                if sum(entry.file_size for entry in archive.infolist()) > MAX_BYTES:
+                    raise ValueError("it expands to more than 2 GB")
+            with np.load(path, allow_pickle=False) as archive:
+                header = json.loads(archive["header"].tobytes())
+                version, model, settings = header["format"], header["model"], header["settings"]
+                arrays = dict(archive)
+        except OSError as error:
+            raise HstrError(f"cannot read weights {path} ({error.strerror}): {remedy}") from None
+        except (ValueError, KeyError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+            raise HstrError(f"{path} is damaged or not weights ({error}): {remedy}") from None
+        if version != FORMAT:
+            raise HstrError(f"{path} has weights format {version}, not {FORMAT}: update hstr_ros")
+        tensors, graphs = (
+            {name[len(kind) :]: value for name, value in arrays.items() if name.startswith(kind)}
+            for kind in ("tensor/", "graph/")
+        )
+        if not all(np.isfinite(tensor).all() for tensor in tensors.values()):
+            raise HstrError(f"{path} holds values that are not finite: train again at a lower rate")
+        return cls(model, settings, tensors, {name: g.tobytes() for name, g in graphs.items()})
+
+    def save(self, path: Path) -> None:
+        header = json.dumps({"format": FORMAT, "model": self.model, "settings": self.settings})
+        blobs = {"header": header.encode(), **{f"graph/{n}": g for n, g in self.graphs.items()}}
+        arrays: dict[str, Any] = {f"tensor/{name}": value for name, value in self.tensors.items()}
+        arrays.update((name, np.frombuffer(blob, np.uint8)) for name, blob in blobs.items())
+        with path.open("wb") as file:
+            np.savez_compressed(file, **arrays)
+
+    def graph(self, name: str) -> onnx.ModelProto:
+        """A stored graph with its parameters filled in."""
+        import onnx
+
+        model = onnx.load_from_string(self.graphs[name])
+        for parameter in model.graph.initializer:
+            if parameter.name in self.tensors:
+                filled = onnx.numpy_helper.from_array(self.tensors[parameter.name], parameter.name)
+                parameter.CopyFrom(filled)
+        return model
