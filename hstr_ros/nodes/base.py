@@ -1,0 +1,56 @@
+"""What the nodes have in common: parameters from the table, and diagnostics."""
+
+from __future__ import annotations
+
+import re
+import socket
+from typing import Any, Callable, Sequence
+
+from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus
+from rclpy.clock import Clock, ClockType
+from rclpy.node import Node
+from rclpy.timer import Timer
+
+from hstr_ros.nodes import parameters
+from hstr_ros.nodes.health import OK
+
+
+class HstrNode(Node):
+    def __init__(self, name: str, settings: Sequence[str]) -> None:
+        super().__init__(name)
+        self.finished = False
+        parameters.declare(self, settings)
+        self._steady_clock = Clock(clock_type=ClockType.STEADY_TIME)
+        self._logged: dict[str, str] = {}
+        self._diagnostics = self.create_publisher(DiagnosticArray, "/diagnostics", 10)
+        self.create_steady_timer(1.0, self._report)
+
+    def setting(self, name: str) -> Any:
+        return self.get_parameter(name).value
+
+    def create_steady_timer(self, period: float, callback: Callable[[], None]) -> Timer:
+        """A timer that runs on while simulated time stands still."""
+        return self.create_timer(period, callback, clock=self._steady_clock)
+
+    def diagnose(self) -> list[DiagnosticStatus]:
+        """The state of each of the node's parts. It is called once a second."""
+        raise NotImplementedError
+
+    def _report(self) -> None:
+        report = DiagnosticArray(status=self.diagnose())
+        report.header.stamp = self.get_clock().now().to_msg()
+        for status in report.status:
+            self._log_change(status)
+            status.name = f"{self.get_fully_qualified_name()}: {status.name}"
+            status.hardware_id = socket.gethostname()
+        self._diagnostics.publish(report)
+
+    def _log_change(self, status: DiagnosticStatus) -> None:
+        gist = re.sub(r"[-+.\d]", "", status.message)  # a figure that drifts is no news
+        if self._logged.get(status.name) == gist:
+            return
+        self._logged[status.name] = gist
+        if status.level == OK:
+            self.get_logger().info(f"{status.name}: {status.message}")
+        else:
+            self.get_logger().warning(f"{status.name}: {status.message}")

@@ -1,0 +1,35 @@
+"""To and from the Homography message."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from hstr_ros.errors import HstrError
+from hstr_ros.images import Size, resize_matrix, size_of
+from hstr_ros.msg import Homography
+from hstr_ros.nodes.camera import Capture
+from hstr_ros.registration import Registration
+
+
+def to_message(found: Registration, reference: Capture, low: Capture) -> Homography:
+    message = Homography(
+        header=reference.header,
+        matrix=found.homography.ravel().tolist(),
+        quality=float(found.quality),
+        stale=bool(found.stale),
+    )
+    message.reference_width, message.reference_height = size_of(reference.image)
+    message.low_width, message.low_height = size_of(low.image)
+    return message
+
+
+def to_matrix(message: Homography, reference_size: Size, low_size: Size) -> np.ndarray:
+    """The matrix for images of these sizes, which need not be those it was found at."""
+    source = message.reference_width, message.reference_height
+    target = message.low_width, message.low_height
+    matrix = np.reshape(message.matrix, (3, 3))
+    if not all(source + target):
+        raise HstrError("it has no image sizes: fill in both widths and both heights")
+    if not np.isfinite(matrix).all() or np.linalg.matrix_rank(matrix) < 3:
+        raise HstrError("its matrix has no inverse: give nine finite numbers, row by row")
+    return resize_matrix(target, low_size) @ matrix @ resize_matrix(reference_size, source)

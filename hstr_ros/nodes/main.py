@@ -1,0 +1,56 @@
+"""The life of a node's process. Heavy imports wait until the signals are in hand."""
+
+from __future__ import annotations
+
+import ctypes
+import importlib
+import signal
+import sys
+from typing import Any
+
+from hstr_ros.errors import HstrError
+
+SIGNALS = signal.SIGINT, signal.SIGTERM
+POLL = 0.2  # seconds for which an idle node may overlook a signal
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+
+
+def main(module: str, class_name: str) -> int:
+    """Run a node until it finishes or is told to stop, and return the exit status."""
+    # rclpy's own handlers would take the context away from a worker that is publishing.
+    signals: list[int] = []
+    for number in SIGNALS:
+        signal.signal(number, lambda number, _: signals.append(number))
+    _reuse_image_buffers()
+
+    import rclpy
+    from rclpy.executors import SingleThreadedExecutor
+    from rclpy.logging import get_logger
+    from rclpy.signals import SignalHandlerOptions
+
+    rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
+    node: Any = None
+    try:
+        node = getattr(importlib.import_module(module), class_name)()
+        executor = SingleThreadedExecutor()
+        executor.add_node(node)
+        while not signals and not node.finished:
+            executor.spin_once(timeout_sec=POLL)
+        return 0
+    except (HstrError, OSError) as error:
+        get_logger("hstr_ros").fatal(str(error))
+        return 1
+    finally:
+        for number in SIGNALS:  # a terminal and launch may each send one
+            signal.signal(number, signal.SIG_IGN)
+        if node:
+            node.destroy_node()
+        rclpy.try_shutdown()
+
+
+def _reuse_image_buffers() -> None:
+    """By default glibc hands each large buffer back to the kernel, and faults it in again."""
+    if sys.platform == "linux":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(M_MMAP_THRESHOLD, 32 << 20)
+        libc.mallopt(M_TRIM_THRESHOLD, 128 << 20)

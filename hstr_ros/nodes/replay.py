@@ -1,0 +1,71 @@
+"""Plays a video, a folder of frames or a generated flight as two cameras."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Iterator
+
+import numpy as np
+from diagnostic_msgs.msg import DiagnosticStatus
+from std_msgs.msg import Header
+
+from hstr_ros.errors import HstrError
+from hstr_ros.images import size_of
+from hstr_ros.nodes.base import HstrNode
+from hstr_ros.nodes.health import OK, Rate, status
+from hstr_ros.nodes.publisher import CameraPublisher
+from hstr_ros.recordings.flight import Flight
+from hstr_ros.recordings.rig import SimulatedRig
+from hstr_ros.recordings.video import frame_rate, read_frames
+
+SETTINGS = "video rate every scale width height loop image_transport"
+
+
+class ReplayNode(HstrNode):
+    def __init__(self) -> None:
+        super().__init__("replay_node", SETTINGS.split())
+        video, size = self.setting("video"), (self.setting("width"), self.setting("height"))
+        if any(size) != all(size):
+            raise HstrError(f"the size is {size[0]}x{size[1]}: set both width and height, or 0x0")
+        rig = SimulatedRig(
+            scale=self.setting("scale"),
+            every=self.setting("every"),
+            size=size if all(size) else None,
+        )
+        if video:
+            path = Path(video).expanduser()
+            frames, rate = self._play(path), frame_rate(path)
+        else:
+            frames, rate = iter(Flight(size) if all(size) else Flight()), Flight.rate
+        rate = self.setting("rate") or rate
+        self._shots = rig.shots(frames, rate)
+        self._shot = next(self._shots)
+        self._infos = rig.camera_infos(size_of(self._shot.truth))
+        self._cameras = {
+            name: CameraPublisher(self, f"{name}/image_raw", self.setting("image_transport"))
+            for name in ("reference", "low")
+        }
+        self._published, self._rate = 0, Rate()
+        self.create_timer(1 / rate, self._publish)
+
+    def diagnose(self) -> list[DiagnosticStatus]:
+        values = {"rate_hz": self._rate.update(self._published), "published": self._published}
+        source = self.setting("video") or "a generated flight"
+        return [status("replay", OK, f"playing {source}", values)]
+
+    def _play(self, path: Path) -> Iterator[np.ndarray]:
+        yield from read_frames(path)
+        while self.setting("loop"):
+            yield from read_frames(path)
+
+    def _publish(self) -> None:
+        stamp = self.get_clock().now().to_msg()
+        for name, image in ("reference", self._shot.reference), ("low", self._shot.low):
+            if image is not None:
+                header = Header(stamp=stamp, frame_id=f"{name}_optical_frame")
+                self._cameras[name].publish(header, image, self._infos[name])
+        self._published += 1
+        try:  # made ahead, so that the stamps are even
+            self._shot = next(self._shots)
+        except StopIteration:
+            self.finished = True

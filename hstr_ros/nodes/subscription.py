@@ -1,0 +1,81 @@
+"""A subscription that suits any camera driver.
+
+A reliable subscriber hears nothing from a best-effort camera, and a best-effort one loses most
+large images. So this is reliable, with a best-effort twin for as long as some publisher needs one.
+"""
+
+from __future__ import annotations
+
+import time
+from collections import deque
+from functools import partial
+from typing import Any, Callable
+
+from rclpy.qos import QoSProfile, ReliabilityPolicy
+from rclpy.qos_overriding_options import QoSOverridingOptions
+
+# The class is defined in different modules on Humble and Jazzy. This one has it on both.
+from rclpy.subscription import Subscription, SubscriptionEventCallbacks
+
+from hstr_ros.nodes.base import HstrNode
+
+DEPTH = 10
+BEST_EFFORT = ReliabilityPolicy.BEST_EFFORT
+COPY_WINDOW = 5.0  # seconds within which both subscriptions deliver a message that both get
+
+
+class ImageSubscription:
+    def __init__(
+        self, node: HstrNode, kind: type, topic: str, callback: Callable[[Any], None]
+    ) -> None:
+        self.lost = 0  # messages that the middleware knows it has missed
+        self.publishers = 0
+        self._node, self._topic, self._callback = node, topic, callback
+        self._subscribe = partial(node.create_subscription, kind, topic)
+        self._twin: Subscription | None = None
+        self._unmatched: deque[tuple[Any, bool, float]] = deque(maxlen=4 * DEPTH)
+        self._main = self._subscribe(
+            partial(self._receive, False),
+            DEPTH,
+            event_callbacks=SubscriptionEventCallbacks(
+                incompatible_qos=lambda _: self._follow_publishers(),
+                message_lost=self._count_lost,
+                use_default_callbacks=False,
+            ),
+            qos_overriding_options=QoSOverridingOptions.with_default_policies(),
+        )
+        node.create_steady_timer(1.0, self._follow_publishers)
+
+    def _follow_publishers(self) -> None:
+        offers = [
+            publisher.qos_profile.reliability
+            for publisher in self._node.get_publishers_info_by_topic(self._topic)
+        ]
+        self.publishers = len(offers)
+        needed = BEST_EFFORT in offers and self._main.qos_profile.reliability != BEST_EFFORT
+        if needed and not self._twin:
+            self._twin = self._subscribe(
+                partial(self._receive, True),
+                QoSProfile(depth=self._main.qos_profile.depth, reliability=BEST_EFFORT),
+                event_callbacks=SubscriptionEventCallbacks(
+                    message_lost=self._count_lost, use_default_callbacks=False
+                ),
+            )
+        elif self._twin and not needed:
+            self._node.destroy_subscription(self._twin)
+            self._twin = None
+
+    def _count_lost(self, event: Any) -> None:
+        self.lost += event.total_count_change
+
+    def _receive(self, from_twin: bool, message: Any) -> None:
+        # Both hear a reliable camera while a best-effort one is listed, as a killed driver is for
+        # 20 s. Each delivery cancels one from the other side, so repeated stamps still pass.
+        stamp, now = (message.header.stamp.sec, message.header.stamp.nanosec), time.monotonic()
+        for entry in self._unmatched:
+            if entry[:2] == (stamp, not from_twin) and now - entry[2] < COPY_WINDOW:
+                self._unmatched.remove(entry)
+                return
+        if self._twin:
+            self._unmatched.append((stamp, from_twin, now))
+        self._callback(message)

@@ -1,0 +1,5 @@
+"""For tools that cannot install from pyproject.toml alone. colcon uses CMakeLists.txt."""
+
+from setuptools import setup
+
+setup()

@@ -1,0 +1,119 @@
+import signal
+import subprocess
+from pathlib import Path
+from xml.etree import ElementTree
+
+import cv2
+import pytest
+import yaml
+from graph import DEADLINE, PREFIX, Output, shots, stamps
+from hstr_ros.msg import Homography
+from rcl_interfaces.srv import DescribeParameters, SetParameters
+from rclpy.parameter import Parameter
+from sensor_msgs.msg import CameraInfo, Image
+
+import hstr_ros
+from hstr_ros.nodes.parameters import SETTINGS
+
+ROOT = Path(__file__).resolve().parents[2]
+CONFIG = PREFIX / "share/hstr_ros/config"
+
+
+def call(graph, kind, service, **request):
+    client = graph.node.create_client(kind, service)
+    graph.wait(client.service_is_ready)
+    graph.settle()
+    future = client.call_async(kind.Request(**request))
+    graph.wait(future.done)
+    return future.result()
+
+
+def test_a_generated_flight_goes_through_all_the_nodes(graph):
+    defaults = "--params-file", CONFIG / "drone.yaml"
+    graph.start("fusion_node", *defaults)
+    graph.start("registration_node", *defaults)
+    output, found = Output(graph), graph.listen(Homography, "hstr/reference/homography")
+    graph.start("replay_node", *defaults, rate=5, width=448, height=256)
+    infos = graph.listen(CameraInfo, "low/camera_info")
+    graph.wait(lambda: infos and len(found) > 1 and sum(s.fused for s in output.statuses) > 4)
+    order = [(stamp.sec, stamp.nanosec) for stamp in stamps(output.images)]
+    assert order == sorted(set(order))
+    assert (output.images[-1].width, output.images[-1].height) == (448, 256)
+    assert output.infos[-1].k[0] == pytest.approx(4 * infos[-1].k[0])
+
+
+def test_replay_plays_a_folder_round_and_round_or_once(graph, tmp_path):
+    folder = tmp_path / "frames"
+    folder.mkdir()
+    for index in range(3):
+        cv2.imwrite(str(folder / f"{index}.png"), shots()[index].truth)
+    settings = {"video": str(folder), "width": 0, "height": 0, "every": 2, "rate": 10}
+    assert graph.spawn("replay_node", loop=False, **settings).popen.wait(DEADLINE) == 0
+
+    graph.start("replay_node", **settings)
+    lows, references = (graph.listen(Image, f"{name}/image_raw") for name in ("low", "reference"))
+    graph.wait(lambda: len(lows) > 6 and references and stamps(references)[-1] in stamps(lows))
+    assert {(low.width, low.height) for low in lows} == {(112, 64)}
+
+
+@pytest.mark.parametrize("executable", ["fusion_node", "registration_node", "replay_node"])
+def test_an_interrupt_ends_a_node_cleanly_even_when_repeated(graph, executable):
+    """Every other test ends its nodes with SIGTERM."""
+    node = graph.start(executable)
+    node.popen.send_signal(signal.SIGINT)
+    assert node.stop(signal.SIGINT) == 0
+
+
+@pytest.mark.parametrize(
+    "executable, parameters, words",
+    [
+        ("fusion_node", {"scale": 99}, "scale"),
+        ("fusion_node", {"max_delay": "long"}, "use a number from 0 to 10"),
+        ("fusion_node", {"weights": "missing.npz"}, "missing.npz"),
+        ("registration_node", {"image_transport": "theora"}, "use raw or compressed"),
+        ("registration_node", {"references": ["zoom camera"]}, "namespace"),
+        ("replay_node", {"video": "missing.mp4"}, "missing.mp4 does not exist"),
+    ],
+)
+def test_a_bad_parameter_gets_one_line(graph, executable, parameters, words):
+    node = graph.spawn(executable, **parameters)
+    assert node.popen.wait(DEADLINE) == 1
+    (line,) = [line for line in node.log.splitlines() if "FATAL" in line]
+    assert words in line and "Traceback" not in node.log
+
+
+def test_parameters_are_described_and_checked_in_flight(graph):
+    graph.start("fusion_node")
+    described = call(graph, DescribeParameters, "fusion_node/describe_parameters", names=["scale"])
+    (scale,) = described.descriptors
+    assert scale.description and scale.read_only and scale.integer_range
+    changes = [("max_delay", 1), ("max_delay", -1), ("max_delay", "soon"), ("scale", 2)]
+    parameters = [Parameter(name, value=value).to_parameter_msg() for name, value in changes]
+    results = call(
+        graph, SetParameters, "fusion_node/set_parameters", parameters=parameters
+    ).results
+    assert [result.successful for result in results] == [True, False, False, False]
+
+
+def test_the_parameter_file_and_the_manual_agree_with_the_table():
+    shipped = yaml.safe_load((CONFIG / "drone.yaml").read_text())["/**"]["ros__parameters"]
+    assert shipped == {name: SETTINGS[name].default for name in shipped}
+    manual = (ROOT / "docs/ros.md").read_text()
+    assert [name for name in SETTINGS if f"`{name}`" not in manual] == []
+
+
+def test_the_large_image_profile_keeps_the_network():
+    profile = ElementTree.parse(CONFIG / "fastdds_large_images.xml")
+    transports = {t.findtext("{*}type"): t for t in profile.iterfind(".//{*}transport_descriptor")}
+    used = {each.text for each in profile.iterfind(".//{*}userTransports/{*}transport_id")}
+    assert used == {transports[kind].findtext("{*}transport_id") for kind in ("SHM", "UDPv4")}
+    assert int(transports["SHM"].findtext("{*}segment_size")) > 10 * 1920 * 1080 * 3
+    assert profile.find(".//{*}interfaceWhiteList") is profile.find(".//{*}builtin") is None
+
+
+def test_the_install_has_the_command_and_the_weights(tmp_path):
+    command = [PREFIX / "lib/hstr_ros/hstr", "--help"]
+    assert "demo" in subprocess.check_output(command, cwd=tmp_path, text=True)
+    weights = Path(hstr_ros.__file__).parent / "models/lite.npz"
+    assert PREFIX in weights.parents and not weights.parent.is_symlink()
+    assert weights.read_bytes() == (ROOT / "models/lite.npz").read_bytes()
