@@ -7,9 +7,6 @@ from typing import Any, Mapping
 
 from hstr_ros.weights import Weights
 
-# Operators under these modules may run in half precision. The rest hold coordinates or pixels.
-HALF_SCOPE = "/trunk/"
-
 
 class Backend(ABC):
     """The constructor raises HstrError, with the remedy, where this computer cannot run it."""

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 import sys
-from typing import Any, Mapping
+from typing import Any, Mapping, NamedTuple
 
-from hstr_ros.backends.base import HALF_SCOPE, Backend
+from hstr_ros.backends.base import Backend
+from hstr_ros.backends.precision import split_by_precision
 from hstr_ros.weights import Weights
 
 # OpenVINO's converter reports home when imported, and older releases ignore the opt-out.
@@ -20,40 +21,51 @@ finally:
         del sys.modules[_CONVERTER]
 
 
+class Stage(NamedTuple):
+    request: Any
+    inputs: list[str]
+    outputs: list[str]
+
+
 class OpenVino(Backend):
+    """Each precision is compiled apart: within one model, OpenVINO lets bfloat16 spread."""
+
     def __init__(self, weights: Weights) -> None:
         super().__init__(weights)
         self._core = ov.Core()
-        half = "BF16" in self._core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
-        self._precision = "bf16" if half else "f32"
-        self._requests: dict[str, Any] = {}
-        self._names: dict[str, list[list[str]]] = {}
-        self.note = f"openvino on the CPU, with convolutions in {self._precision}"
+        self._half = "BF16" in self._core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+        self._programs: dict[str, tuple[list[Stage], list[str]]] = {}
+        self.note = "openvino on the CPU" + ", with bfloat16 convolutions" * self._half
 
     def warm(self, graph: str) -> None:
-        if graph in self._requests:
-            return
-        source = self.weights.graph(graph)
-        model = self._core.read_model(source.SerializeToString())
-        half = False
-        for operator in model.get_ops():
-            if HALF_SCOPE in operator.friendly_name:
-                half = True
-            else:
-                operator.get_rt_info()["precise_0"] = ""
-        # Pinning would tie the caller's thread, and each node's threads, to the same cores.
+        if graph not in self._programs:
+            model = self.weights.graph(graph)
+            if os.environ.get("STATIC") and graph != "prepare":
+                for port in model.graph.input:
+                    for d in port.type.tensor_type.shape.dim:
+                        if d.dim_param in ("height", "width"):
+                            d.dim_value = {"height": 95, "width": 168}[d.dim_param]
+            parts = split_by_precision(model) if self._half else [(model, False)]
+            stages = [self._compile(*part) for part in parts]
+            self._programs[graph] = stages, [port.name for port in model.graph.output]
+
+    def _compile(self, model: Any, half: bool) -> Stage:
+        # Pinning would tie the threads of every node on the computer to the same cores.
         config = {
-            "INFERENCE_PRECISION_HINT": self._precision if half else "f32",
+            "INFERENCE_PRECISION_HINT": "bf16" if half else "f32",
             "ENABLE_CPU_PINNING": False,
         }
-        if os.environ.get("STATIC") and graph != "prepare":
-            model.reshape({i.any_name: [1, 95, 168, i.partial_shape[3].get_length()] for i in model.inputs if i.any_name[:3] in ("low", "flo")})
-        compiled = self._core.compile_model(model, "CPU", config)
-        self._requests[graph] = compiled.create_infer_request()
-        self._names[graph] = [[port.name for port in ports] for ports in (source.graph.input, source.graph.output)]
+        source = self._core.read_model(model.SerializeToString())
+        request = self._core.compile_model(source, "CPU", config).create_infer_request()
+        names = ([port.name for port in ports] for ports in (model.graph.input, model.graph.output))
+        return Stage(request, *names)
 
     def run(self, graph: str, inputs: Mapping[str, Any], keep: bool = False) -> dict[str, Any]:
         self.warm(graph)
-        takes, gives = self._names[graph]
-        outputs = self._requests[graph].infer([inputs[name] for name in takes], share_inputs=True)
-        return dict(zip(gives, outputs.values()))
+        stages, outputs = self._programs[graph]
+        values = dict(inputs)
+        for stage in stages:
+            given = [values[name] for name in stage.inputs]
+            made = stage.request.infer(given, share_inputs=True, share_outputs=True)
+            values.update(zip(stage.outputs, made.values()))
+        return {name: values[name].copy() for name in outputs}

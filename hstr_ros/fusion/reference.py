@@ -83,7 +83,9 @@ def fit_to_output(
     depths = reach @ inverse[2, :2] + inverse[2, 2]
     if (depths * depths[0] > 0).all():
         outline = project(inverse, reach)
-        (left, top), (right, bottom) = np.clip([outline.min(0), outline.max(0) + 1], 0, size).astype(int)
+        (left, top), (right, bottom) = np.clip(
+            [outline.min(0), outline.max(0) + 1], 0, size
+        ).astype(int)
         if right - left > 8 and bottom - top > 8:
             image, matrix = image[top:bottom, left:right], translation(-left, -top)
     size = size_of(image)
@@ -119,7 +121,9 @@ class Pair:
         self.points[..., 0] += np.arange(low_size[0], dtype=np.float32)
         self.points[..., 1] += np.arange(low_size[1], dtype=np.float32)[:, None]
         self._unmoved = view, inside > 0
-        self.reduced = cv2.remap(reduced, self.points, None, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)  # type: ignore[call-overload]
+        self.reduced = cv2.remap(
+            reduced, self.points, None, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE
+        )  # type: ignore[call-overload]
         inside = cv2.remap(inside, self.points, None, cv2.INTER_NEAREST)  # type: ignore[call-overload]
         self.usable = cv2.erode(inside, np.ones((5, 5), np.uint8)) > 0
 
@@ -127,7 +131,9 @@ class Pair:
         """How well the homography alone lines up the coarse patterns, from -1 to 1."""
         view, inside = self._unmoved
         ours, theirs = (
-            (cv2.boxFilter(grey, cv2.CV_32F, (3, 3)) - cv2.boxFilter(grey, cv2.CV_32F, (13, 13)))[inside]
+            (cv2.boxFilter(grey, cv2.CV_32F, (3, 3)) - cv2.boxFilter(grey, cv2.CV_32F, (13, 13)))[
+                inside
+            ]
             for grey in (view, self.low.grey)
         )
         return optics.correlation(ours, theirs)
@@ -150,4 +156,6 @@ class Pair:
         grey = cv2.cvtColor(matched, cv2.COLOR_BGR2GRAY)
         sharp = cv2.remap(grey, points, None, cv2.INTER_CUBIC)  # type: ignore[call-overload]
         usable = np.pad(self.usable[window][3:-3, 3:-3], 3) if min(w, h) > 6 else None
-        return None if usable is None else optics.estimate_blur(sharp, self.low.grey[window], usable)
+        return (
+            None if usable is None else optics.estimate_blur(sharp, self.low.grey[window], usable)
+        )

@@ -11,6 +11,7 @@ import onnx
 import torch
 from torch import Tensor, nn
 
+from hstr_ros.backends.precision import HALF
 from hstr_ros.weights import Weights
 
 OPSET = 16
@@ -28,6 +29,7 @@ def apart(kind: Input, side: int) -> Input:
 class Network(nn.Module):
     name: str
     settings: dict[str, Any]  # the constructor's arguments
+    half_modules: tuple[str, ...]  # attribute names of the modules that may run in half precision
 
     def graphs(self) -> dict[str, Graph]:
         raise NotImplementedError
@@ -84,5 +86,6 @@ class Graph(nn.Module):
                 parameter.ClearField("raw_data")
         for node in model.graph.node:
             node.input[:] = [names.get(name, name) for name in node.input]
-            node.ClearField("doc_string")  # stack traces, with this computer's paths
+            half = not set(node.name.split("/")).isdisjoint(self.network.half_modules)
+            node.doc_string = HALF if half else ""
         return bytes(model.SerializeToString())

@@ -1,7 +1,7 @@
 """Resampling steps that export to operators which TensorRT 8.5 and the CPU runtimes all run fast.
 
-*Cells* are a full-size image kept at the low frame's size: N x C x 16 x h x w, one plane for each
-of the 4 x 4 places inside a low pixel. Warping straight into cells saves two full-size shuffles.
+*Cells* are a full-size image kept at the low frame's size, N x (scale² C) x h x w: each low pixel
+holds its scale x scale output pixels, row by row, with their C channels.
 """
 
 from __future__ import annotations
@@ -11,15 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-
-def planes(image: Tensor) -> Tensor:
-    """8-bit N x H x W x 3 to float N x 3 x H x W, from 0 to 1."""
-    return image.float().permute(0, 3, 1, 2) * (1 / 255)
-
-
-def pixels(image: Tensor) -> Tensor:
-    """The reverse of `planes`. TensorRT allows 8-bit tensors only at a graph's very ends."""
-    return (image * 255 + 0.5).clamp(0, 255).permute(0, 2, 3, 1).to(torch.uint8)
+from hstr_ros.fusion.optics import CELL
 
 
 def pixel_grid(like: Tensor) -> Tensor:
@@ -33,37 +25,45 @@ def pad_edge(x: Tensor) -> Tensor:
     return F.pad(x, (1, 1, 1, 1), "replicate")
 
 
-def _mix(before: Tensor, centre: Tensor, after: Tensor, places: Tensor) -> Tensor:
-    return centre + (before - centre) * (-places).clamp(min=0) + (after - centre) * places.relu()
+def to_cells(image: Tensor, scale: int) -> Tensor:
+    """N x C x H x W to cells."""
+    n, channels, height, width = image.shape
+    image = image.reshape(n, channels, height // scale, scale, width // scale, scale)
+    return image.permute(0, 2, 4, 3, 5, 1).flatten(3).permute(0, 3, 1, 2)
 
 
-def _places(scale: int, device: torch.device) -> Tensor:
-    return torch.tensor((np.arange(scale) + 0.5) / scale - 0.5, dtype=torch.float32, device=device)
+def from_cells(cells: Tensor, scale: int, channels: int = 3) -> Tensor:
+    """Cells to N x H x W x C."""
+    n, _, height, width = cells.shape
+    rows = cells.permute(0, 2, 3, 1).reshape(n, height, width, scale, scale * channels)
+    return rows.transpose(2, 3).reshape(n, height * scale, width * scale, channels)
 
 
-def to_cells(padded: Tensor, scale: int, step: int = 1) -> Tensor:
-    """Enlarge N x C x (h+2) x (w+2) bilinearly, into cells. A column is `step` values wide."""
-    places = _places(scale, padded.device)
-    x = padded[:, :, None, None]
-    x = _mix(x[..., :-2, :], x[..., 1:-1, :], x[..., 2:, :], places.view(-1, 1, 1, 1))
-    x = _mix(x[..., : -2 * step], x[..., step:-step], x[..., 2 * step :], places.view(-1, 1, 1))
-    return x.flatten(2, 3)
+def _by_area(source: int, target: int) -> np.ndarray:
+    shared = np.kron(np.eye(target), np.ones(source)) @ np.kron(np.eye(source), np.ones(target)).T
+    return np.asarray(shared / source)
 
 
-def from_cells(cells: Tensor, scale: int) -> Tensor:
-    """Cells to an 8-bit N x H x W x 3 image."""
-    return pixels(F.pixel_shuffle(cells.flatten(1, 2), scale))
+def enlarge(padded: Tensor, scale: int, channels: int = 3) -> Tensor:
+    """Enlarge N x C x (h+2) x (w+2) bilinearly, into cells.
+
+    Every weight is a multiple of 1/256, which half precision holds exactly.
+    """
+    places = (np.arange(CELL)[:, None] + 0.5) / CELL - 0.5
+    taps = _by_area(CELL, scale) @ np.maximum(0, 1 - np.abs(places - [-1, 0, 1]))
+    kernel = np.einsum("ay,bx,cd->abcdyx", taps, taps, np.eye(channels))
+    return F.conv2d(padded, _like(kernel.reshape(-1, channels, 3, 3), padded))
 
 
-def warp_to_cells(image: Tensor, padded_grid: Tensor, scale: int) -> Tensor:
-    """Sample `image` at full size, given each low pixel's place in it as N x (h+2) x (w+2) x 2."""
-    n, height, width = padded_grid.shape[0], padded_grid.shape[1] - 2, padded_grid.shape[2] - 2
-    grid = to_cells(padded_grid.flatten(2)[:, None], scale, step=2).reshape(n, -1, width, 2)
-    warped = F.grid_sample(image, grid, "bicubic", "border", align_corners=False)
-    return warped.view(n, -1, scale * scale, height, width)
+def regrid(cells: Tensor, source: int, target: int) -> Tensor:
+    """Resample colour cells from one scale to another, by area."""
+    if source == target:
+        return cells
+    weights = _by_area(source, target)
+    return F.conv2d(
+        cells, _like(np.kron(np.kron(weights, weights), np.eye(3))[..., None, None], cells)
+    )
 
 
-def regrid(source: int, target: int) -> Tensor:
-    """The target² x source² matrix that resamples a cell, by area."""
-    overlap = np.kron(np.eye(target), np.ones(source)) @ np.kron(np.eye(source), np.ones(target)).T
-    return torch.tensor(np.kron(overlap, overlap) / source**2, dtype=torch.float32)
+def _like(array: np.ndarray, other: Tensor) -> Tensor:
+    return torch.tensor(array, dtype=other.dtype, device=other.device)
