@@ -6,10 +6,11 @@ import torch
 
 from hstr_ros.errors import HstrError
 from hstr_ros.networks.graph import Network
+from hstr_ros.networks.hstrnet import HSTRNet
 from hstr_ros.networks.lite import Lite
 from hstr_ros.weights import Weights
 
-NETWORKS: dict[str, type[Network]] = {"lite": Lite}
+NETWORKS: dict[str, type[Network]] = {"lite": Lite, "hstrnet": HSTRNet}
 
 
 def from_weights(weights: Weights) -> Network:

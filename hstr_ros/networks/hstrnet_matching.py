@@ -1,0 +1,116 @@
+"""HSTR-Net's patch matching: cross-attention between the two frames, in windows of 7 x 7 tokens.
+
+Token grids are N x H x W x C. Each block computes (Qr Kx') (Qx Kr') Vr for the low frame's tokens
+x and the reference's r. Regrouped as Qr (Kx' Qx) (Kr' Vr), it needs no 49 x 49 matrix, and Qr and
+Kr' Vr depend on the reference alone.
+"""
+
+from __future__ import annotations
+
+from typing import Sequence
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+MATCH_WIDTHS = 48, 96, 192
+WINDOW, HEADS = 7, 3
+MULTIPLE = 336  # pixels; the coarsest grid then holds whole windows
+
+
+def pad_to(x: Tensor, multiple: int) -> Tensor:
+    """A centred zero pad of N x C x H x W."""
+    rows, columns = ((n + multiple - 1) // multiple * multiple - n for n in x.shape[2:])
+    return F.pad(x, (columns // 2, columns - columns // 2, rows // 2, rows - rows // 2))
+
+
+def crop_to(x: Tensor, height: int, width: int, round_up: bool = False) -> Tensor:
+    """The middle of N x C x H x W."""
+    top, left = (
+        (x.shape[2] - height + int(round_up)) // 2,
+        (x.shape[3] - width + int(round_up)) // 2,
+    )
+    return x[:, :, top : top + height, left : left + width]
+
+
+class Block(nn.Module):
+    def __init__(self, width: int, shift: int = 0, merges: bool = False) -> None:
+        super().__init__()
+        self.width, self.shift = width, shift
+        self.qkv = nn.Linear(width, 3 * width)
+        self.norm = nn.LayerNorm(3 * width)
+        self.reduction = nn.Linear(4 * width, 2 * width, bias=False) if merges else None
+
+    def forward(self, x: Tensor, query: Tensor, values: Tensor) -> Tensor:
+        """Replace the low frame's grid, given what `describe` made of the reference's."""
+        n, height, width, _ = x.shape
+        own_query, key, _ = self._project(x)
+        x = query @ (key.transpose(2, 3) @ own_query @ values)
+        x = x.transpose(1, 2).reshape(-1, width // WINDOW, WINDOW, WINDOW * self.width)
+        x = x.transpose(1, 2).reshape(n, height, width, self.width)
+        return self.merge(_roll(x, self.shift))
+
+    def describe(self, r: Tensor) -> tuple[Tensor, Tensor]:
+        query, key, value = self._project(r)
+        return query, key.transpose(2, 3) @ value
+
+    def merge(self, grid: Tensor) -> Tensor:
+        """Halve the grid, in the blocks that do: each 2 x 2 group joins column by column."""
+        if self.reduction is None:
+            return grid
+        n, height, width, _ = grid.shape
+        groups = grid.reshape(-1, 2, width, self.width).transpose(1, 2)
+        return self.reduction(groups.reshape(n, height // 2, width // 2, 4 * self.width))
+
+    def _project(self, grid: Tensor) -> Sequence[Tensor]:
+        """Q, K and V, each windows x heads x 49 x channels."""
+        rows = _roll(grid, -self.shift).reshape(
+            -1, WINDOW, grid.shape[2] // WINDOW, WINDOW * self.width
+        )
+        windows = rows.transpose(1, 2).reshape(-1, WINDOW**2, self.width)
+        qkv = self.norm(self.qkv(windows)).softmax(1)  # over the tokens, not the channels
+        heads = qkv.reshape(-1, WINDOW**2, 3 * HEADS, self.width // HEADS).transpose(1, 2)
+        return heads.split(HEADS, 1)
+
+
+def _roll(grid: Tensor, shift: int) -> Tensor:
+    return grid.roll((shift, shift), (1, 2)) if shift else grid
+
+
+class Matching(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        fine, middle, coarse = MATCH_WIDTHS
+        self.embed = nn.Sequential(nn.Conv2d(3, fine, 4, 4), nn.PReLU(fine))
+        self.blocks = nn.ModuleList(
+            [
+                Block(fine),
+                Block(fine),
+                Block(fine, shift=2, merges=True),
+                Block(middle, shift=2),
+                Block(middle, merges=True),
+                Block(coarse),
+            ]
+        )
+
+    def describe(self, reference: Tensor) -> list[Tensor]:
+        """Two tensors for each block: all that matching needs of a reference."""
+        r, described = self._tokens(reference), []
+        for block in self.blocks:
+            described += block.describe(r)
+            r = block.merge(r)
+        return described
+
+    def forward(self, low: Tensor, described: Sequence[Tensor]) -> list[Tensor]:
+        """The matched features at 1/4, 1/8 and 1/16 size."""
+        x, grids = self._tokens(low), []
+        for block, query, values in zip(self.blocks, described[::2], described[1::2]):
+            x = block(x, query, values)
+            grids.append(x)
+        height, width = low.shape[2:]
+        return [
+            crop_to(grid.permute(0, 3, 1, 2), height // step, width // step, round_up=True)
+            for grid, step in zip(grids[1::2], (4, 8, 16))
+        ]
+
+    def _tokens(self, frame: Tensor) -> Tensor:
+        return self.embed(pad_to(frame, MULTIPLE)).permute(0, 2, 3, 1)
