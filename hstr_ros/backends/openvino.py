@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Mapping, NamedTuple
 
 from hstr_ros.backends.base import Backend
@@ -21,51 +22,88 @@ finally:
         del sys.modules[_CONVERTER]
 
 
+# A graph compiled for any size starts at once; one compiled for the frame's size is a fifth
+# faster. The change comes at a fixed count, not when ready, so that two runs give equal pictures.
+_START_TUNING, _USE_TUNED = 2, 16
+_FIXED_AXES = "height", "width"
+
+
 class Stage(NamedTuple):
     request: Any
     inputs: list[str]
     outputs: list[str]
 
 
-class OpenVino(Backend):
-    """Each precision is compiled apart: within one model, OpenVINO lets bfloat16 spread."""
+class Program:
+    """One graph. Each precision is compiled apart: within one, OpenVINO lets bfloat16 spread."""
 
+    def __init__(self, core: Any, model: Any, half: bool) -> None:
+        self.outputs = [port.name for port in model.graph.output]
+        self._stages = []
+        for part, in_half in split_by_precision(model) if half else [(model, False)]:
+            # Pinning would tie the threads of every node on the computer to the same cores.
+            precision = "bf16" if in_half else "f32"
+            config = {"INFERENCE_PRECISION_HINT": precision, "ENABLE_CPU_PINNING": False}
+            compiled = core.compile_model(core.read_model(part.SerializeToString()), "CPU", config)
+            names = ([p.name for p in ports] for ports in (part.graph.input, part.graph.output))
+            self._stages.append(Stage(compiled.create_infer_request(), *names))
+
+    def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        values = dict(inputs)
+        for stage in self._stages:
+            given = [values[name] for name in stage.inputs]
+            made = stage.request.infer(given, share_inputs=True, share_outputs=True)
+            values.update(zip(stage.outputs, made.values()))
+        return {name: values[name].copy() for name in self.outputs}
+
+
+class Tuning:
+    """A graph's progress at the frame size that it last ran at."""
+
+    def __init__(self, sizes: dict[str, int]) -> None:
+        self.sizes, self.runs = sizes, 0
+        self.program: Future[Program] | None = None
+
+
+class OpenVino(Backend):
     def __init__(self, weights: Weights) -> None:
         super().__init__(weights)
         self._core = ov.Core()
         self._half = "BF16" in self._core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
-        self._programs: dict[str, tuple[list[Stage], list[str]]] = {}
+        self._programs: dict[str, Program] = {}
+        self._axes: dict[str, dict[str, tuple[str, int]]] = {}  # where to read each fixed size
+        self._tunings: dict[str, Tuning] = {}
+        self._compiler = ThreadPoolExecutor(1)
         self.note = "openvino on the CPU" + ", with bfloat16 convolutions" * self._half
 
     def warm(self, graph: str) -> None:
         if graph not in self._programs:
             model = self.weights.graph(graph)
-            if os.environ.get("STATIC") and graph != "prepare":
-                for port in model.graph.input:
-                    for d in port.type.tensor_type.shape.dim:
-                        if d.dim_param in ("height", "width"):
-                            d.dim_value = {"height": 95, "width": 168}[d.dim_param]
-            parts = split_by_precision(model) if self._half else [(model, False)]
-            stages = [self._compile(*part) for part in parts]
-            self._programs[graph] = stages, [port.name for port in model.graph.output]
-
-    def _compile(self, model: Any, half: bool) -> Stage:
-        # Pinning would tie the threads of every node on the computer to the same cores.
-        config = {
-            "INFERENCE_PRECISION_HINT": "bf16" if half else "f32",
-            "ENABLE_CPU_PINNING": False,
-        }
-        source = self._core.read_model(model.SerializeToString())
-        request = self._core.compile_model(source, "CPU", config).create_infer_request()
-        names = ([port.name for port in ports] for ports in (model.graph.input, model.graph.output))
-        return Stage(request, *names)
+            self._programs[graph] = Program(self._core, model, self._half)
+            self._axes[graph] = {
+                axis.dim_param: (port.name, number)
+                for port in model.graph.input
+                for number, axis in enumerate(port.type.tensor_type.shape.dim)
+                if axis.dim_param in _FIXED_AXES
+            }
 
     def run(self, graph: str, inputs: Mapping[str, Any], keep: bool = False) -> dict[str, Any]:
         self.warm(graph)
-        stages, outputs = self._programs[graph]
-        values = dict(inputs)
-        for stage in stages:
-            given = [values[name] for name in stage.inputs]
-            made = stage.request.infer(given, share_inputs=True, share_outputs=True)
-            values.update(zip(stage.outputs, made.values()))
-        return {name: values[name].copy() for name in outputs}
+        sizes = {axis: inputs[name].shape[n] for axis, (name, n) in self._axes[graph].items()}
+        tuning = self._tunings.get(graph)
+        if tuning is None or tuning.sizes != sizes:
+            tuning = self._tunings[graph] = Tuning(sizes)
+        tuning.runs += 1
+        if sizes and tuning.runs == _START_TUNING:
+            tuning.program = self._compiler.submit(self._tune, graph, sizes)
+        if tuning.program and tuning.runs >= _USE_TUNED:
+            return tuning.program.result().run(inputs)
+        return self._programs[graph].run(inputs)
+
+    def _tune(self, graph: str, sizes: dict[str, int]) -> Program:
+        model = self.weights.graph(graph)
+        for port in model.graph.input:
+            for axis in port.type.tensor_type.shape.dim:
+                if axis.dim_param in sizes:
+                    axis.dim_value = sizes[axis.dim_param]
+        return Program(self._core, model, self._half)

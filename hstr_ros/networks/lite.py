@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from hstr_ros.fusion.optics import CELL, SCALES
 from hstr_ros.networks.graph import Graph, Input, Network, apart
-from hstr_ros.networks.lite_alignment import UNIT, Aligned, align, grey, planes
+from hstr_ros.networks.lite_alignment import UNIT, Aligned, align, planes, prepare
 from hstr_ros.networks.sampling import enlarge, from_cells, pad_edge, regrid
 
 _CELLS = 3 * CELL * CELL
@@ -112,18 +112,13 @@ class Lite(Network):
         cells, taken = self.trunk(low, blur.view(-1, 1, 1, 1), sides, scale)
         return cells, taken
 
-    def prepare(self, sharp: Tensor, soft: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """What depends on a reference alone, from its 8-bit image and that image's blurred copy."""
-        soft = planes(soft)
-        return planes(sharp), soft, grey(soft)
-
     def fuse(self, scale: int, low: Tensor, blur: Tensor, *sides: Tensor) -> tuple[Tensor, Tensor]:
         """8-bit in and out. Each side is what `prepare` gave, then its flow and its homography."""
         low, aligned = planes(low), []
-        for first in range(0, len(sides), 5):
-            sharp, soft, soft_grey, flow, homography = sides[first : first + 5]
+        for first in range(0, len(sides), 6):
+            *prepared, flow, homography = sides[first : first + 6]
             flow = flow.permute(0, 3, 1, 2)
-            aligned.append(align(low, sharp, soft, soft_grey, flow, homography, scale))
+            aligned.append(align(low, prepared, flow, homography, scale))
         cells, taken = self(low, blur, aligned, scale)
         return self.pixels(cells, scale), taken
 
@@ -131,14 +126,15 @@ class Lite(Network):
         size, reference = ("height", "width"), ("reference_height", "reference_width")
         image: Input = torch.uint8, (1, *reference, 3)
         side: dict[str, Input] = {
-            "sharp": (torch.float32, (1, 3, *reference)),
-            "soft": (torch.float32, (1, 3, *reference)),
+            "sharp_grey": (torch.float32, (1, 1, *reference)),
+            "sharp_tint": (torch.float32, (1, 3, *reference)),
             "soft_grey": (torch.float32, (1, 1, *reference)),
+            "soft_tint": (torch.float32, (1, 3, *reference)),
             "flow": (torch.float32, (1, *size, 2)),
             "homography": (torch.float32, (1, 3, 3)),
         }
         images = {"sharp_image": image, "soft_image": image}
-        graphs = {"prepare": Graph(self, self.prepare, images, list(side)[:3])}
+        graphs = {"prepare": Graph(self, prepare, images, list(side)[:4])}
         inputs: dict[str, Input] = {
             "low": (torch.uint8, (1, *size, 3)),
             "blur": (torch.float32, (1,)),

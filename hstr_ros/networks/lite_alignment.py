@@ -7,7 +7,7 @@ the flow is refined without touching full-size data. `sharp` is then resampled o
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import NamedTuple, Sequence
 
 import torch
 import torch.nn.functional as F
@@ -38,6 +38,15 @@ def grey(image: Tensor) -> Tensor:
     return 0.25 * image[:, :1] + 0.45 * image[:, 1:2] + 0.3 * image[:, 2:]
 
 
+def prepare(sharp: Tensor, soft: Tensor) -> list[Tensor]:
+    """Split each 8-bit image into grey, and the tint that is left. Done once per reference."""
+    parts = []
+    for image in planes(sharp), planes(soft):
+        brightness = grey(image)
+        parts += [brightness, image - brightness]
+    return parts
+
+
 def _mean(x: Tensor, side: int) -> Tensor:
     return F.avg_pool2d(x, side, 1, side // 2, count_include_pad=False)
 
@@ -48,13 +57,18 @@ def _window(x: Tensor) -> Tensor:
 
 def _project(points: Tensor, homography: Tensor) -> Tensor:
     """Map N x 2 x h x w low pixels into the reference, which spans -1 to 1."""
-    h = homography[..., None, None]
-    mapped = h[:, :, 0] * points[:, :1] + h[:, :, 1] * points[:, 1:] + h[:, :, 2]
-    return (mapped[:, :2] / mapped[:, 2:].clamp(min=1e-3)).clamp(-4, 4)
+    mapped = homography[:, :, :2] @ points.flatten(2) + homography[:, :, 2:]
+    return (mapped[:, :2] / mapped[:, 2:].clamp(min=1e-3)).clamp(-4, 4).view_as(points)
 
 
-def _sample(image: Tensor, grid: Tensor, mode: str = "bilinear") -> Tensor:
-    return F.grid_sample(image, grid.permute(0, 2, 3, 1), mode, "border", align_corners=False)
+def _sample(image: Tensor, grid: Tensor) -> Tensor:
+    return F.grid_sample(image, grid.permute(0, 2, 3, 1), "bilinear", "border", False)
+
+
+def _sample_colour(brightness: Tensor, tint: Tensor, grid: Tensor) -> Tensor:
+    """Bilinear sampling would blur the very detail that is wanted, but the tint has little."""
+    cubic = F.grid_sample(brightness, grid, "bicubic", "border", False)
+    return cubic + F.grid_sample(tint, grid, "bilinear", "border", False)
 
 
 def _inside(grid: Tensor) -> Tensor:
@@ -97,20 +111,19 @@ def refine_flow(low: Tensor, soft: Tensor, flow: Tensor, homography: Tensor) -> 
 
 def align(
     low: Tensor,
-    sharp: Tensor,
-    soft: Tensor,
-    soft_grey: Tensor,
+    prepared: Sequence[Tensor],
     flow: Tensor,
     homography: Tensor,
     scale: int = CELL,
 ) -> Aligned:
     """Warp a reference by the refined `flow`, composed with `homography`."""
+    sharp_grey, sharp_tint, soft_grey, soft_tint = prepared
     flow = pad_edge(refine_flow(grey(low), soft_grey, flow, homography))
     padded = _project(pixel_grid(flow) - 1 + flow, homography)
     grid = padded[..., 1:-1, 1:-1]
-    seen = _sample(soft, grid, "bicubic")
+    seen = _sample_colour(soft_grey, soft_tint, grid.permute(0, 2, 3, 1))
     full_grid = from_cells(enlarge(padded, scale, channels=2), scale, channels=2)
-    warped = F.grid_sample(sharp, full_grid, "bicubic", "border", align_corners=False)
+    warped = _sample_colour(sharp_grey, sharp_tint, full_grid)
     detail = to_cells(warped, scale) - enlarge(pad_edge(seen), scale)
     difference = UNIT * (low - seen)
     error = grey(difference)

@@ -15,7 +15,7 @@ from hstr_ros.fusion import optics
 from hstr_ros.fusion.flow import Flow
 from hstr_ros.fusion.optics import CELL
 from hstr_ros.images import to_unit_square
-from hstr_ros.networks.lite_alignment import UNIT, Aligned, align, grey, planes
+from hstr_ros.networks.lite_alignment import UNIT, Aligned, align, planes, prepare
 from hstr_ros.networks.sampling import from_cells, to_cells
 from hstr_ros.training import cameras, scenes
 from hstr_ros.training.footage import Footage
@@ -65,9 +65,10 @@ class LiteTask:
         size, low_grey = low.shape[1::-1], cv2.cvtColor(low, cv2.COLOR_BGR2GRAY)
         views = [cv2.cvtColor(cv2.resize(image, size), cv2.COLOR_BGR2GRAY) for image in soft]
         flow = torch.from_numpy(np.stack([self._flow(low_grey, view) for view in views]))
-        lows, sharps, softs = (planes(torch.from_numpy(np.stack(x))) for x in ([low], sharp, soft))
+        lows = planes(torch.from_numpy(low[None]))
+        prepared = prepare(*(torch.from_numpy(np.stack(images)) for images in (sharp, soft)))
         homography = torch.from_numpy(to_unit_square(size)).float().expand(2, 3, 3)
-        sides = align(lows, sharps, softs, grey(softs), flow.permute(0, 3, 1, 2), homography)
+        sides = align(lows, prepared, flow.permute(0, 3, 1, 2), homography)
         truth = to_cells(torch.from_numpy(frames[0]).permute(2, 0, 1)[None], CELL)
         scene = {
             "low": lows,
