@@ -49,8 +49,10 @@ class Graph(nn.Module):
         step: Callable[..., Sequence[Tensor]],
         inputs: Mapping[str, Input],
         outputs: Sequence[str],
+        sizes: Mapping[str, int] = EXAMPLE_SIZES,
     ) -> None:
         super().__init__()
+        self.sizes = sizes
         self.network, self.step, self.inputs, self.outputs = network, step, inputs, outputs
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
@@ -61,7 +63,7 @@ class Graph(nn.Module):
         device = next(self.parameters()).device
         examples, axes = [], {}
         for name, (dtype, shape) in self.inputs.items():
-            sizes = [EXAMPLE_SIZES[n.rstrip(digits)] if isinstance(n, str) else n for n in shape]
+            sizes = [self.sizes[n.rstrip(digits)] if isinstance(n, str) else n for n in shape]
             examples.append(torch.ones(sizes, dtype=dtype, device=device))
             axes[name] = {axis: n for axis, n in enumerate(shape) if isinstance(n, str)}
         file: Any = io.BytesIO()
