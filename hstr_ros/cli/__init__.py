@@ -17,6 +17,7 @@ COMMANDS = [
     "demo",
     "simulate",
     "fuse",
+    "train",
 ]
 
 

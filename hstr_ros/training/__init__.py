@@ -1,1 +1,1 @@
-"""Training: data, losses and the loop. Needs PyTorch."""
+"""Training: data, losses and the loop. All but the recipe and the scenes needs PyTorch."""

@@ -10,10 +10,10 @@ import cv2
 import numpy as np
 
 from hstr_ros.errors import HstrError
+from hstr_ros.recordings.datasets import Clip, Frames, find_dataset
+from hstr_ros.recordings.video import frame_count
 from hstr_ros.training.scenes import Random, shapes
 
-_STILLS = {".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp"}
-_VIDEOS = {".mp4", ".mov", ".avi", ".mkv", ".webm", ".m4v"}
 _LONGEST = 1280
 _RUN = 36  # frames decoded after one seek
 _HELD = 16
@@ -33,7 +33,7 @@ def _read_still(path: Path) -> np.ndarray:
 
 
 def _read_run(rng: Random, path: Path) -> list[np.ndarray]:
-    video = cv2.VideoCapture(str(path))
+    video = cv2.VideoCapture(str(path.resolve()))
     count = int(video.get(cv2.CAP_PROP_FRAME_COUNT))
     video.set(cv2.CAP_PROP_POS_FRAMES, int(rng.integers(max(1, count - _RUN))))
     frames = [_bounded(frame) for ok, frame in (video.read() for _ in range(_RUN)) if ok]
@@ -43,36 +43,59 @@ def _read_run(rng: Random, path: Path) -> list[np.ndarray]:
 
 
 class Footage:
-    def __init__(self, stills: Sequence[Path] = (), videos: Sequence[Path] = ()) -> None:
-        self.stills, self.videos = list(stills), list(videos)
+    """`videos` are video files and folders of frames; `test` are a data set's own test clips."""
+
+    def __init__(
+        self, stills: Sequence[Path] = (), videos: Sequence[Clip] = (), test: Sequence[Clip] = ()
+    ) -> None:
+        self.stills, self.videos, self.test = list(stills), list(videos), list(test)
+        self._files = [video for video in videos if isinstance(video, Path)]
+        self._folders = [video for video in videos if isinstance(video, Frames)]
         self._runs: list[list[np.ndarray]] = []
         self._generated: list[np.ndarray] = []
 
+    def __str__(self) -> str:
+        counts = (len(self.videos), "clip"), (len(self.stills), "still")
+        parts = [f"{count} {name}{'s' * (count > 1)}" for count, name in counts if count]
+        return " and ".join(parts) or "generated scenes"
+
     @classmethod
     def find(cls, folders: Sequence[Path]) -> Footage:
-        files = []
-        for folder in folders:
-            found = [p for p in sorted(folder.rglob("*")) if p.suffix.lower() in _STILLS | _VIDEOS]
-            if not found:
-                raise HstrError(f"{folder} holds no stills or videos: name a folder that does")
-            files += found
-        return cls(*([p for p in files if p.suffix.lower() in kind] for kind in (_STILLS, _VIDEOS)))
+        found = [find_dataset(folder) for folder in folders]
+        stills = [still for each in found for still in each.stills]
+        videos = [clip for each in found for clip in each.clips]
+        if found and not (stills or videos):
+            raise HstrError(f"{folders[0]} holds only test clips: add the training part to --data")
+        return cls(stills, videos, [clip for each in found for clip in each.test])
 
     def split(self, every: int = 12) -> tuple[Footage, Footage]:
         """A part to train on, and a part to validate on."""
-        kinds = self.stills, self.videos
-        kept = [[p for n, p in enumerate(kind, 1) if n % every] for kind in kinds]
-        return Footage(*kept), Footage(*(kind[every - 1 :: every] for kind in kinds))
+        if self.test:
+            return Footage(self.stills, self.videos), Footage((), self.test)
+        stills, videos = list(self.stills), list(self.videos)
+        out = slice(every - 1, None, every)
+        del stills[out], videos[out]
+        return Footage(stills, videos), Footage(self.stills[out], self.videos[out])
+
+    def samples(self) -> int:
+        """An epoch's crops: one from each still, and one from each seven frames of a clip."""
+        lengths = [*map(len, self._folders), *(frame_count(file) or 1 for file in self._files)]
+        return len(self.stills) + sum(max(1, length // 7) for length in lengths)
 
     def still(self, rng: Random) -> np.ndarray:
-        if self.stills and rng.random() < 0.87:
-            return _read_still(self.stills[rng.integers(len(self.stills))])
+        if (self.stills or self.videos) and rng.random() < 0.87:
+            if self.stills:
+                return _read_still(self.stills[rng.integers(len(self.stills))])
+            clip = self.clip(rng)
+            return _bounded(clip[int(rng.integers(len(clip)))])
         if len(self._generated) < 4 or rng.random() < 0.05:
             self._generated = [shapes(rng), *self._generated[:_HELD]]
         return self._generated[rng.integers(len(self._generated))]
 
     def clip(self, rng: Random) -> Sequence[np.ndarray]:
+        if self._folders and rng.integers(len(self.videos)) < len(self._folders):
+            return self._folders[rng.integers(len(self._folders))]
         if len(self._runs) < 4 or rng.random() < 0.04:  # seeking is slow, so runs are reused
-            run = _read_run(rng, self.videos[rng.integers(len(self.videos))])
+            run = _read_run(rng, self._files[rng.integers(len(self._files))])
             self._runs = [run, *self._runs[:_HELD]]
         return self._runs[rng.integers(len(self._runs))]

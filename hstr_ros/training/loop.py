@@ -2,58 +2,113 @@
 
 from __future__ import annotations
 
+import math
 import os
-from dataclasses import asdict
+import signal
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Iterator
 
 import torch
-from torch import nn
-from torch.utils.tensorboard import SummaryWriter
-from tqdm import tqdm
 
-from hstr_ros.networks.lite import Lite
+from hstr_ros.errors import HstrError
+from hstr_ros.training.batches import STOP_SIGNALS, TASKS, batches
 from hstr_ros.training.footage import Footage
-from hstr_ros.training.lite_task import LiteTask
-from hstr_ros.training.optimizers import make_optimizers, rate_at
 from hstr_ros.training.recipe import Recipe
+from hstr_ros.training.record import Record
+from hstr_ros.training.run_folder import RunFolder
+from hstr_ros.training.start import first_network, from_checkpoint
+from hstr_ros.training.team import Team, join_team
+from hstr_ros.training.trainer import Trainer
+from hstr_ros.training.validation import Validation
+
+_MOST_FAILURES = 30  # steps in a row that are not finite; float16 needs some to find its scale
 
 
-def train(recipe: Recipe, footage: Footage, out: Path) -> None:
-    torch.manual_seed(recipe.seed)
-    network = Lite(**recipe.settings).to(memory_format=torch.channels_last)
-    optimizers = make_optimizers(network, recipe)
-    start, checkpoint = 0, out / "checkpoint.pt"
-    if checkpoint.exists():
-        state = torch.load(checkpoint, weights_only=True)
-        network.load_state_dict(state["network"])
-        for optimizer, saved in zip(optimizers, state["optimizers"]):
-            optimizer.load_state_dict(saved)
-        start = state["step"]
-    training, held_out = footage.split()
-    task = LiteTask(recipe, training, [recipe.seed, start])
-    total = 0.0
-    for step in range(start, recipe.steps):
-        for optimizer in optimizers:
-            optimizer.param_groups[0]["lr"] = rate_at(step, recipe)
-        batch = task.batch()
-        network.zero_grad()
-        with torch.autocast("cpu", torch.bfloat16):
-            loss = task.loss(network, batch)
-        loss.backward()
-        nn.utils.clip_grad_norm_(network.parameters(), 1.0)
-        for optimizer in optimizers:
-            optimizer.step()
-        total += loss.item()
-        if (step + 1) % recipe.save_every == 0:
-            print(step + 1, 18.03 - 4.343 * total / recipe.save_every, flush=True)
-            total = 0.0
-            state = {
-                "format": 1,
-                "recipe": asdict(recipe),
-                "step": step + 1,
-                "network": network.state_dict(),
-                "optimizers": [o.state_dict() for o in optimizers],
-            }
-            torch.save(state, out / "t.pt")
-            os.replace(out / "t.pt", checkpoint)
+def train(recipe: Recipe, out: Path, workers: int | None = None) -> Trainer:
+    """Start or resume the run in `out`. A signal ends it early, with all its steps saved."""
+    footage, held_out = Footage.find([Path(path) for path in recipe.data]).split()
+    with join_team() as team, ExitStack() as stack:
+        if recipe.epochs:
+            steps = recipe.epochs * footage.samples() / (recipe.batch * team.size)
+            recipe = replace(recipe, steps=math.ceil(steps))
+        folder = RunFolder(out)
+        state = team.from_leader(lambda: _first_state(recipe, folder, stack))
+        recipe = replace(recipe, settings=state["recipe"]["settings"])
+        trainer = Trainer(from_checkpoint(state), recipe, team)
+        trainer.resume(state)
+        del state
+        record = None
+        if team.leads:
+            record = Record(trainer, folder, Validation(recipe, held_out, team.device))
+            stack.callback(record.close)
+            record.announce(footage, held_out)
+        stopping = stack.enter_context(_stop_requests())
+        try:
+            _run(trainer, footage, _workers(team) if workers is None else workers, record, stopping)
+        except torch.OutOfMemoryError:
+            raise HstrError("the GPU is out of memory: lower --batch or --crop") from None
+        finally:
+            if record and trainer.step:  # whatever went wrong, the steps before it are good
+                record.finish()
+    return trainer
+
+
+def _first_state(recipe: Recipe, folder: RunFolder, stack: ExitStack) -> dict[str, Any]:
+    """The folder's checkpoint, or one for step 0."""
+    if folder.path.exists():
+        stack.enter_context(folder.locked())
+        state = folder.last_checkpoint()
+        if state:
+            # The weights that a run started from may be gone by now.
+            own = state["recipe"]["settings"] if recipe.weights else first_network(recipe).settings
+            folder.check_same(replace(recipe, settings={**own, **recipe.settings}), state)
+            return state
+    network = first_network(recipe)
+    if not folder.path.exists():  # made only now, so that a refusal leaves nothing behind
+        stack.enter_context(folder.locked())
+    folder.save_recipe(replace(recipe, settings=network.settings))
+    about = {"model": network.name, "settings": network.settings}
+    return {"recipe": about, "step": 0, "network": network.state_dict(), "optimizers": []}
+
+
+def _workers(team: Team) -> int:
+    """A CPU is better spent on the network; a GPU needs feeding."""
+    if team.device.type == "cpu":
+        return 0
+    return min(4, len(os.sched_getaffinity(0)) // torch.cuda.device_count())
+
+
+def _run(
+    trainer: Trainer, footage: Footage, workers: int, record: Record | None, stopping: list[int]
+) -> None:
+    recipe, team, failures = trainer.recipe, trainer.team, 0
+    seed = [recipe.seed, trainer.step, team.rank]
+    loss_of = TASKS[recipe.model](recipe, footage, seed).loss
+    stream = batches(recipe, footage, seed, workers)
+    while trainer.step < recipe.steps and not team.mean(len(stopping))[0]:
+        loss = trainer.learn(loss_of, next(stream))
+        failures = failures + 1 if math.isnan(loss) else 0
+        if failures == _MOST_FAILURES:
+            raise HstrError(
+                f"the loss has not been finite since step {trainer.step}: "
+                "train again with a lower --rate, or with --precision float32"
+            )
+        if record and not failures:
+            record.add(loss)
+
+
+@contextmanager
+def _stop_requests() -> Iterator[list[int]]:
+    """Note signals in a list, so that none cuts a step or a save in two."""
+    received: list[int] = []
+    before = {n: signal.getsignal(n) for n in STOP_SIGNALS}
+    for number, handler in before.items():
+        if number != signal.SIGHUP or handler != signal.SIG_IGN:  # nohup ignores it
+            signal.signal(number, lambda number, _: received.append(number))
+    try:
+        yield received
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

@@ -1,0 +1,48 @@
+"""Each model's task, and an endless stream of its batches, from this process or from workers."""
+
+from __future__ import annotations
+
+import signal
+from typing import Callable, Iterator, Union
+
+import cv2
+from torch.utils.data import DataLoader, IterableDataset, get_worker_info
+
+from hstr_ros.errors import HstrError
+from hstr_ros.training.footage import Footage
+from hstr_ros.training.hstrnet_task import HstrnetTask
+from hstr_ros.training.lite_task import Batch, LiteTask
+from hstr_ros.training.recipe import Recipe
+
+Task = Union[LiteTask, HstrnetTask]
+TASKS: dict[str, Callable[[Recipe, Footage, list[int]], Task]] = {
+    "lite": LiteTask,
+    "hstrnet": HstrnetTask,
+}
+STOP_SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
+
+
+class _Stream(IterableDataset):
+    def __init__(self, recipe: Recipe, footage: Footage, seed: list[int]) -> None:
+        self.recipe, self.footage, self.seed = recipe, footage, seed
+
+    def __iter__(self) -> Iterator[Batch | HstrError]:
+        worker = get_worker_info()
+        if worker:
+            cv2.setNumThreads(1)
+            for number in STOP_SIGNALS:  # they reach the whole group; the loop ends its workers
+                signal.signal(number, signal.SIG_IGN)
+        seed = [*self.seed, worker.id if worker else 0]
+        task = TASKS[self.recipe.model](self.recipe, self.footage, seed)
+        while True:
+            try:
+                yield task.batch()
+            except HstrError as error:  # raised in a worker, it would gain a traceback
+                yield error
+
+
+def batches(recipe: Recipe, footage: Footage, seed: list[int], workers: int) -> Iterator[Batch]:
+    for batch in DataLoader(_Stream(recipe, footage, seed), None, num_workers=workers):
+        if isinstance(batch, HstrError):
+            raise batch
+        yield batch

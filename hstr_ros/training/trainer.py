@@ -1,0 +1,61 @@
+"""A network, its optimizers, and one step of learning."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import asdict
+from typing import Any, Callable
+
+import torch
+from torch import Tensor, nn
+
+from hstr_ros.networks.graph import Network
+from hstr_ros.training.lite_task import Batch
+from hstr_ros.training.optimizers import make_optimizers, rate_at
+from hstr_ros.training.recipe import Recipe
+from hstr_ros.training.team import Team
+
+
+class Trainer:
+    def __init__(self, network: Network, recipe: Recipe, team: Team) -> None:
+        network.train().to(team.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.network, self.recipe, self.team, self.step = network, recipe, team, 0
+        self.dtype = team.mixed_type() if recipe.precision == "auto" else torch.float32
+        self._shared = team.share_gradients(network)
+        self._optimizers = make_optimizers(network, recipe)
+        self._scaler = torch.amp.GradScaler(team.device.type, enabled=self.dtype == torch.float16)
+        # ConvMuon holds only views of the kernels, so the scaler is shown the parameters here.
+        self._everything = torch.optim.SGD(network.parameters())
+
+    def learn(self, loss_of: Callable[[nn.Module, Batch], Tensor], batch: Batch) -> float:
+        """Take a step, and return its loss: NaN where it was not finite, and so changed nothing."""
+        device, scaler = self.team.device, self._scaler
+        batch = {name: value.to(device, non_blocking=True) for name, value in batch.items()}
+        self.network.zero_grad()
+        with torch.autocast(device.type, self.dtype, enabled=self.dtype != torch.float32):
+            loss = loss_of(self._shared, batch)
+        scaler.scale(loss).backward()
+        scaler.unscale_(self._everything)
+        scaler.update()
+        norm = nn.utils.clip_grad_norm_(self.network.parameters(), 1.0)
+        (mean,) = self.team.mean(loss.item())  # so that every process decides alike
+        finite = math.isfinite(mean + norm.item())
+        if finite:
+            for optimizer in self._optimizers:
+                optimizer.param_groups[0]["lr"] = rate_at(self.step, self.recipe)
+                optimizer.step()
+            self.step += 1
+        return mean if finite else math.nan
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "recipe": asdict(self.recipe),
+            "step": self.step,
+            "network": self.network.state_dict(),
+            "optimizers": [optimizer.state_dict() for optimizer in self._optimizers],
+        }
+
+    def resume(self, state: dict[str, Any]) -> None:
+        self.step = state["step"]
+        for optimizer, saved in zip(self._optimizers, state["optimizers"]):
+            optimizer.load_state_dict(saved)
