@@ -37,7 +37,7 @@ NODES = "fusion_node", "registration_node"
 MAX_FRAMES = 150  # held in memory, so that the cameras cost little
 START_DEADLINE = 120  # seconds
 WARM_UP = 3  # seconds after the first output
-DRAIN = 3  # seconds for the last frames to come out
+DRAIN = 1.5  # seconds for the last frames to come out
 
 
 class Rig(Node):

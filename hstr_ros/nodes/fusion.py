@@ -171,7 +171,7 @@ class FusionNode(HstrNode):
         elif drop_rate > TOLERATED_DROPS * (rate + drop_rate):
             message = (
                 f"overloaded, and dropping {drop_rate / (rate + drop_rate):.0%} of the frames: "
-                "lower scale, or the low camera's size or rate"
+                "if this lasts, lower the low camera's size or rate"
             )
         elif fused_rate < rate / 2:
             message = f"not fusing: {self._reason}"

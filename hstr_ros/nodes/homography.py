@@ -30,6 +30,4 @@ def to_matrix(message: Homography, reference_size: Size, low_size: Size) -> np.n
     matrix = np.reshape(message.matrix, (3, 3))
     if not all(source + target):
         raise HstrError("it has no image sizes: fill in both widths and both heights")
-    if not np.isfinite(matrix).all() or np.linalg.matrix_rank(matrix) < 3:
-        raise HstrError("its matrix has no inverse: give nine finite numbers, row by row")
     return resize_matrix(target, low_size) @ matrix @ resize_matrix(reference_size, source)

@@ -12,7 +12,7 @@ from hstr_ros.errors import HstrError
 
 SIGNALS = signal.SIGINT, signal.SIGTERM
 POLL = 0.2  # seconds for which an idle node may overlook a signal
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_ARENA_MAX = -1, -3, -8  # from glibc's malloc.h
 
 
 def main(module: str, class_name: str) -> int:
@@ -54,3 +54,4 @@ def _reuse_image_buffers() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(M_MMAP_THRESHOLD, 32 << 20)
         libc.mallopt(M_TRIM_THRESHOLD, 128 << 20)
+        libc.mallopt(M_ARENA_MAX, 1)  # or each thread keeps spare buffers of its own

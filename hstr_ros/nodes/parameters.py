@@ -15,6 +15,7 @@ from rclpy.node import Node
 from rclpy.parameter import Parameter
 
 from hstr_ros.errors import HstrError
+from hstr_ros.fusion.optics import SCALES
 
 KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
 
@@ -66,12 +67,12 @@ SETTINGS = {
     "model": Setting("lite", "The network."),
     "weights": Setting("", "The model's weights. Empty for the shipped ones."),
     "backend": Setting("auto", "What runs the model. auto takes the fastest that works."),
-    "scale": Setting(4, "Output pixels across one low pixel.", (1, 8)),
+    "scale": Setting(4, "Output pixels across one low pixel.", (min(SCALES), max(SCALES))),
     "max_delay": Setting(
         0.0, "Seconds that a frame may wait for a later reference.", (0, 10), live=True
     ),
     "max_backlog": Setting(
-        0.05,
+        0.04,
         "Seconds that a frame may wait for its turn before fusion skips to the newest.",
         (0, 600),
         live=True,

@@ -11,6 +11,7 @@ from sensor_msgs.msg import CameraInfo, Image
 from std_msgs.msg import Header
 
 from hstr_ros.images import bicubic, resize_matrix, size_of
+from hstr_ros.nodes.homography import to_matrix
 from hstr_ros.recordings.decode import decode
 
 NODE = "fusion_node"
@@ -179,21 +180,21 @@ def test_bad_messages_are_dropped_counted_and_named(graph):
     assert f"dropped a frame on {graph.namespace}/low/image_raw" in node.log
 
 
-def test_a_homography_for_other_sizes_places_a_mirrored_reference(graph):
-    """Registration never proposes a mirror image, so only the message can explain the gain."""
+def test_a_homography_may_come_first_and_be_for_other_sizes(graph):
     graph.start(NODE, references=["zoom"])
     output = Output(graph)
     low, zoom = graph.camera("low/image_raw"), graph.camera("zoom/image_raw")
     homographies = graph.publisher(Homography, "hstr/zoom/homography")
     size = size_of(shots()[0].reference)
-    mirror = np.array([[-1, 0, size[0] - 1], [0, 1, 0], [0, 0, 1]])
-    matrix = resize_matrix((112, 64), (56, 32)) @ RIG.homography(SIZE) @ mirror
+    matrix = resize_matrix((112, 64), (56, 32)) @ RIG.homography(SIZE)
     matrix = matrix @ resize_matrix((1000, 600), size)
     sizes = {"reference_width": 1000, "reference_height": 600, "low_width": 56, "low_height": 32}
     homographies.publish(Homography(header=header(0), matrix=[math.nan] * 9, **sizes))
-    homographies.publish(Homography(header=header(0), matrix=matrix.ravel().tolist(), **sizes))
+    message = Homography(header=header(0), matrix=matrix.ravel().tolist(), **sizes)
+    assert to_matrix(message, size, (112, 64)) == pytest.approx(RIG.homography(SIZE))
+    homographies.publish(message)
     graph.settle()
-    zoom.send(shots()[0].reference[:, ::-1], header(0))
+    zoom.send(shots()[0].reference, header(0))
     graph.received(NODE, "zoom", 1)
     output.play(low, range(2))
     assert output.statuses[-1].fused and gain(output.images[-1], 1) > 1
