@@ -27,6 +27,7 @@ SETTINGS = "references image_transport model weights backend scale max_delay max
 TOLERATED_DROPS = 0.05
 TOLERATED_OFFSET = 1.0  # seconds between the cameras' clocks
 TIMED_FRAMES = 300
+WARM_UP_FRAMES = 3  # these compile the model, so the drops around them are no sign of overload
 
 
 class Feed:
@@ -56,7 +57,7 @@ class FusionNode(HstrNode):
         self._flush_timer = self.create_steady_timer(1.0, self._flush)
 
         self._faults = Faults(self.get_logger())
-        self._published = self._fused = 0
+        self._published = self._fused = self._warm_up_drops = 0
         self._rate, self._fused_rate, self._drop_rate = Rate(), Rate(), Rate()
         self._timings: deque[tuple[float, float, float]] = deque(maxlen=TIMED_FRAMES)
         self._reason = self._backend_note = ""
@@ -126,7 +127,8 @@ class FusionNode(HstrNode):
 
     def _fuse(self, low: Capture) -> None:
         start = time.monotonic()
-        frame = self._fuser.fuse(low.image, low.stamp)
+        upcoming = [(later.image, later.stamp) for later in self._due.peek()]
+        frame = self._fuser.fuse(low.image, low.stamp, upcoming)
         fused = time.monotonic()
         info = scale_camera_info(self._low.info_for(low), size_of(low.image), size_of(frame.image))
         self._output.publish(low.header, frame.image, info)
@@ -142,6 +144,8 @@ class FusionNode(HstrNode):
             )
         )
         self._timings.append((end - low.arrival, fused - start, end - fused))
+        if self._published < WARM_UP_FRAMES:
+            self._warm_up_drops = self._due.dropped
         self._published += 1
         self._fused += bool(frame.fused)
         self._reason = frame.reason or self._reason
@@ -156,7 +160,8 @@ class FusionNode(HstrNode):
 
     def _diagnose_fusion(self) -> DiagnosticStatus:
         rate, fused_rate = self._rate.update(self._published), self._fused_rate.update(self._fused)
-        drop_rate, fault = self._drop_rate.update(self._due.dropped), self._faults.recent()
+        drops = self._due.dropped - self._warm_up_drops if self._published >= WARM_UP_FRAMES else 0
+        drop_rate, fault = self._drop_rate.update(drops), self._faults.recent()
         offset = max((feed.camera.offset_from(self._low) for feed in self._feeds), key=abs)
         level = WARN
         if fault:
@@ -171,7 +176,7 @@ class FusionNode(HstrNode):
         elif drop_rate > TOLERATED_DROPS * (rate + drop_rate):
             message = (
                 f"overloaded, and dropping {drop_rate / (rate + drop_rate):.0%} of the frames: "
-                "if this lasts, lower the low camera's size or rate"
+                "lower the low camera's size or rate"
             )
         elif fused_rate < rate / 2:
             message = f"not fusing: {self._reason}"

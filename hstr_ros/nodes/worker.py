@@ -37,6 +37,10 @@ class Backlog(Generic[Item]):
                     self.dropped += 1
             return self._items.popleft()[0] if self._items else None
 
+    def peek(self) -> list[Item]:
+        with self._lock:
+            return [item for item, _ in self._items]
+
     def take_all(self) -> list[Item]:
         with self._lock:
             items = [item for item, _ in self._items]

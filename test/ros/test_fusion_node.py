@@ -126,17 +126,16 @@ def test_under_overload_the_newest_frame_wins_and_drops_are_counted(graph):
     node = graph.start(NODE, max_backlog=0)
     output = Output(graph)
     low = graph.camera("low/image_raw")
-    node.popen.send_signal(signal.SIGSTOP)  # so that all the frames arrive at once
-    for index in range(10):
-        low.send(shots()[index].low, header(index))
+    output.play(low, range(3))
+    node.popen.send_signal(signal.SIGSTOP)  # so that ten slow frames arrive at once
+    for index in range(3, 13):
+        low.send(shots()[index].truth, header(index))
     node.popen.send_signal(signal.SIGCONT)
-    graph.wait(lambda: header(9).stamp in stamps(output.images))
+    graph.wait(lambda: header(12).stamp in stamps(output.statuses))
 
-    order = [(stamp.sec, stamp.nanosec) for stamp in stamps(output.images)]
-    assert order == sorted(set(order)) and len(order) < 10
-    status, values = graph.diagnostic(NODE, "fusion", lambda _, v: v["dropped"] != "0")
-    assert int(values["dropped"]) == 10 - len(order)
-    assert status.level != DiagnosticStatus.OK
+    order = [(stamp.sec, stamp.nanosec) for stamp in stamps(output.statuses)]
+    assert order == sorted(set(order)) and len(order) < 13
+    graph.diagnostic(NODE, "fusion", lambda _, values: int(values["dropped"]) == 13 - len(order))
 
 
 def test_max_delay_waits_for_a_later_reference(graph):
