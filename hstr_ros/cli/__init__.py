@@ -18,6 +18,7 @@ COMMANDS = [
     "simulate",
     "fuse",
     "train",
+    "evaluate",
 ]
 
 

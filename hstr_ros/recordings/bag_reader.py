@@ -78,6 +78,13 @@ def open_bag(path: str | Path) -> Iterator[Bag]:
         yield Bag(path, readers)
 
 
+def is_bag(path: Path) -> bool:
+    try:
+        return bool(_parts(path))
+    except HstrError:
+        return False
+
+
 def _is_ros1(path: Path) -> bool:
     return path.suffix == ".bag" and path.is_file()
 

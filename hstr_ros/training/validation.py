@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from hstr_ros.evaluation.metrics import psnr, ssim
+from hstr_ros.evaluation.scores import Scores, measure
 from hstr_ros.training.batches import TASKS
 from hstr_ros.training.footage import Footage
 from hstr_ros.training.recipe import Recipe
@@ -35,13 +35,9 @@ class Validation:
         pictures = [torch.stack(self._task.pictures(network, batch)) for batch in self._batches]
         levels = (255 * torch.cat(pictures, 1)).round().clamp(0, 255).byte()
         crops = levels.permute(0, 1, 3, 4, 2).contiguous().cpu().numpy()
-        plain, fused, truth = crops
-        scores = {
-            metric.__name__: {
-                name: float(np.mean(list(map(metric, images, truth))))
-                for name, images in (("fused", fused), ("bicubic", plain))
-            }
-            for metric in (psnr, ssim)
-        }
-        shown = crops[:, :: len(truth) // _SHOWN]
-        return Validated(scores, np.vstack([np.hstack(list(row)) for row in shown])[..., ::-1])
+        scores = Scores()
+        for plain, fused, truth in zip(*crops):
+            scores.add(measure(fused, plain, truth))
+        shown = crops[:, :: scores.frames // _SHOWN]
+        picture = np.vstack([np.hstack(list(row)) for row in shown])
+        return Validated(scores.means(), picture[..., ::-1])

@@ -1,0 +1,105 @@
+"""HSTR-Net's protocols: which frames of a clip are scored, and from which references."""
+
+from __future__ import annotations
+
+import itertools
+from collections import deque
+from dataclasses import dataclass
+from typing import Iterator, NamedTuple, Sequence
+
+import cv2
+import numpy as np
+
+from hstr_ros.errors import HstrError
+from hstr_ros.evaluation.metrics import SSIM_WINDOW
+from hstr_ros.images import Size, bicubic, size_of
+from hstr_ros.recordings.datasets import PAIRS, SEPTUPLET, TRIPLET, Clip, Frames, path_of
+from hstr_ros.recordings.video import read_frames
+
+PAIR_CROP = 512
+
+
+class Moment(NamedTuple):
+    truth: np.ndarray
+    low: np.ndarray
+    enlarged: np.ndarray  # the low frame at the truth's size: the bicubic baseline
+
+
+@dataclass(frozen=True)
+class Protocol:
+    """A group of consecutive frames, of which some are scored and the rest are references."""
+
+    name: str
+    scored: tuple[int, ...]
+    references: tuple[int, ...]
+    stride: int  # frames from one group to the next
+
+    def __len__(self) -> int:
+        return len(self.scored) + len(self.references)
+
+
+PROTOCOLS = {
+    each.name: each
+    for each in (
+        Protocol("single", (0,), (1,), 1),
+        Protocol("four-times", (1, 2, 3), (0, 4), 5),
+        Protocol("interp", (1,), (0, 2), 1),
+    )
+}
+
+
+@dataclass(frozen=True)
+class Sampler:
+    protocol: Protocol
+    kind: str  # of data set
+    scale: int
+    size: Size | None = None  # to resize the true frames to
+    frames: int | None = None  # the most to read of each clip
+
+    def groups(self, clip: Clip) -> Iterator[Sequence[Moment]]:
+        length = len(self.protocol)
+        group: deque[Moment] = deque(maxlen=length)
+        for count, (truth, low) in enumerate(itertools.islice(self._read(clip), self.frames), 1):
+            group.append(self._moment(truth, low, clip))
+            if group[-1].truth.shape != group[0].truth.shape:
+                raise HstrError(f"the frames of {path_of(clip)} differ in size: give --size")
+            if count >= length and (count - length) % self.protocol.stride == 0:
+                yield from self._crops(list(group)) if self.kind == PAIRS else [list(group)]
+
+    def _read(self, clip: Clip) -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
+        if not isinstance(clip, Frames):
+            return ((frame, None) for frame in read_frames(clip))
+        indices = range(len(clip))
+        if self.kind in (TRIPLET, SEPTUPLET):  # one group, about the middle frame
+            first = max(0, len(clip) // 2 - (len(self.protocol) - 1) // 2)
+            indices = indices[first : first + len(self.protocol)]
+        return ((clip[index], clip.low[index] if clip.low else None) for index in indices)
+
+    def _moment(self, truth: np.ndarray, real_low: np.ndarray | None, clip: Clip) -> Moment:
+        if self.size:
+            truth = cv2.resize(truth, self.size, interpolation=cv2.INTER_AREA)
+        whole = size_of(truth)
+        small = whole[0] // self.scale, whole[1] // self.scale
+        width, height = size = small[0] * self.scale, small[1] * self.scale
+        if min(size) < SSIM_WINDOW:
+            raise HstrError(f"{path_of(clip)} is too small to score: use 16 pixels a side or more")
+        truth = truth[:height, :width]
+        if real_low is None or size_of(real_low) == small:
+            low = bicubic(truth, small) if real_low is None else real_low
+            return Moment(truth, low, bicubic(low, size))
+        enlarged = bicubic(real_low, whole)[:height, :width]
+        return Moment(truth, bicubic(enlarged, small), enlarged)
+
+    def _crops(self, group: Sequence[Moment]) -> Iterator[Sequence[Moment]]:
+        """As many whole crops as fit, about the centre."""
+        side, scale = PAIR_CROP // self.scale, self.scale
+        spans = [
+            [(at, at + side) for at in range(n % side // 2, n - side + 1, side)] or [(0, n)]
+            for n in group[0].low.shape[:2]
+        ]
+        for (top, bottom), (left, right) in itertools.product(*spans):
+            large = np.s_[scale * top : scale * bottom, scale * left : scale * right]
+            yield [
+                Moment(truth[large], low[top:bottom, left:right], enlarged[large])
+                for truth, low, enlarged in group
+            ]
