@@ -13,7 +13,7 @@ class Witness:
     def add_reference(self, image, stamp, camera):
         self.references.append(stamp)
 
-    def fuse(self, low, stamp):
+    def fuse(self, low, stamp, upcoming):
         return list(self.references)
 
 

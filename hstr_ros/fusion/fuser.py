@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Iterable
 
 import cv2
 import numpy as np
@@ -87,12 +88,17 @@ class Fuser:
         """Give the homography of the reference at `stamp`. Others use it for as long as it fits."""
         self._camera(camera).set_homography(_matrix(matrix), _seconds(stamp))
 
-    def fuse(self, low: np.ndarray, stamp: float) -> Frame:
-        """The sharp frame for `low`. With no usable reference, a flagged single-image upscale."""
-        image, stamp = _own(low, "the low frame"), _seconds(stamp)
-        check_size((CELL * image.shape[1], CELL * image.shape[0]), "the low frame, enlarged,")
-        frame = Low(image, cv2.cvtColor(image, cv2.COLOR_BGR2GRAY), stamp)
+    def fuse(
+        self, low: np.ndarray, stamp: float, upcoming: Iterable[tuple[np.ndarray, float]] = ()
+    ) -> Frame:
+        """The sharp frame for `low`. With no usable reference, a flagged single-image upscale.
+
+        A caller that looks ahead may pass the later low frames it holds, as (image, stamp), in
+        `upcoming`. hstrnet works back through them from a later reference.
+        """
+        frame, stamp = _low(low, stamp), float(stamp)
         self._remember(frame)
+        self._history.upcoming = (_low(*later) for later in upcoming)
         references = self._choose(stamp)
         sides = [reference.prepared for reference in references if reference.prepared]
         if sides:
@@ -143,6 +149,12 @@ class Fuser:
         if nearest.homography is None:
             return "the reference could not be registered"
         return "the reference does not match the low frame"
+
+
+def _low(image: np.ndarray, stamp: float) -> Low:
+    image, stamp = _own(image, "the low frame"), _seconds(stamp)
+    check_size((CELL * image.shape[1], CELL * image.shape[0]), "the low frame, enlarged,")
+    return Low(image, cv2.cvtColor(image, cv2.COLOR_BGR2GRAY), stamp)
 
 
 def _own(image: np.ndarray, name: str) -> np.ndarray:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from dataclasses import dataclass
+from typing import Iterable
 
 import numpy as np
 
@@ -21,6 +22,7 @@ class Low:
 class History:
     def __init__(self) -> None:
         self.frames: deque[Low] = deque(maxlen=MAX_FRAMES)
+        self.upcoming: Iterable[Low] = ()  # those that the caller still holds back; read once
 
     def add(self, low: Low) -> None:
         self.frames.append(low)

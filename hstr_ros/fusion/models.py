@@ -3,26 +3,67 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import Protocol, Sequence
 
-from hstr_ros.backends import open_backend
+import numpy as np
+
+from hstr_ros.backends import Backend, open_backend
 from hstr_ros.errors import HstrError
+from hstr_ros.fusion.history import History, Low
+from hstr_ros.fusion.hstrnet_runner import HstrNetRunner
 from hstr_ros.fusion.lite_runner import LiteRunner
-from hstr_ros.weights import SHIPPED, Weights
+from hstr_ros.fusion.reference import Prepared
+from hstr_ros.weights import PUBLISHED, SHIPPED, Weights
 
-RUNNERS = {"lite": LiteRunner}
+MODELS = "lite", "hstrnet"
+
+
+class Runner(Protocol):
+    """Feeds one model's graphs, and may keep what it makes of a reference in `Prepared.tensors`."""
+
+    backend: Backend
+
+    def fuse(
+        self, low: Low, sides: Sequence[Prepared], blur: float, history: History
+    ) -> tuple[np.ndarray, float]:
+        """The picture and its coverage, from no reference, one or two (the nearer first)."""
 
 
 def find_weights(model: str, path: str | Path | None) -> Weights:
-    """`path` is a weights file, a training run's folder, or None for the shipped weights."""
-    if model not in RUNNERS:
-        raise HstrError(f"there is no model {model!r}: use {' or '.join(RUNNERS)}")
+    """`path` is a weights file, a training run's folder, or None for the shipped weights.
+
+    For hstrnet it may also be a folder with the authors' four files.
+    """
+    if model not in MODELS:
+        raise HstrError(f"there is no model {model!r}: use {' or '.join(MODELS)}")
+    if not path and model == "hstrnet":
+        raise HstrError(
+            "hstrnet has no weights of its own: set weights to a folder with the four files that "
+            f"its authors publish at {PUBLISHED}, or to a run of `hstr train`"
+        )
     path = Path(path).expanduser() if path else SHIPPED / f"{model}.npz"
+    if model == "hstrnet" and path.is_dir() and not (path / "weights.npz").exists():
+        return _convert_published(path)
     weights = Weights.load(path / "weights.npz" if path.is_dir() else path)
     if weights.model != model:
         raise HstrError(f"{path} holds weights for {weights.model}, not {model}: choose that model")
     return weights
 
 
-def open_runner(model: str, weights: str | Path | None, backend: str, scale: int) -> LiteRunner:
-    found = find_weights(model, weights)
-    return RUNNERS[model](open_backend(backend, found), scale)
+def _convert_published(folder: Path) -> Weights:
+    try:
+        from hstr_ros.networks import HSTRNet
+    except ImportError as error:
+        raise HstrError(
+            f"reading the published checkpoint in {folder} needs PyTorch ({error}): "
+            "pip install torch, or use a weights.npz converted on a computer that has it"
+        ) from None
+    return HSTRNet.from_published(folder).to_weights()
+
+
+def open_runner(model: str, weights: str | Path | None, backend: str, scale: int) -> Runner:
+    opened = open_backend(backend, find_weights(model, weights))
+    if model == "lite":
+        return LiteRunner(opened, scale)
+    fallback = LiteRunner(open_backend(backend, find_weights("lite", None)), scale)
+    return HstrNetRunner(opened, scale, fallback)

@@ -78,9 +78,13 @@ class Graph(nn.Module):
                 dynamic_axes=axes,
                 opset_version=OPSET,
                 do_constant_folding=False,
+                keep_initializers_as_inputs=True,  # or parameters of equal value become one
                 dynamo=False,
             )
         model = onnx.load_from_string(file.getvalue())
+        ports = [port for port in model.graph.input if port.name in self.inputs]
+        del model.graph.input[:]
+        model.graph.input.extend(ports)
         names = {f"network.{name}": name for name in self.network.state_dict()}
         for parameter in model.graph.initializer:
             if parameter.name in names:

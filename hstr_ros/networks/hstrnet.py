@@ -9,21 +9,14 @@ import torch
 from torch import Tensor
 
 from hstr_ros.errors import HstrError
-from hstr_ros.networks.graph import Network
+from hstr_ros.networks.graph import Graph, Network
+from hstr_ros.networks.hstrnet_graphs import make_graphs
 from hstr_ros.networks.hstrnet_matching import MATCH_WIDTHS, Matching, crop_to, pad_to
 from hstr_ros.networks.hstrnet_published import read_published
-from hstr_ros.networks.hstrnet_stages import CONTEXT_WIDTHS, Context, Fusion, Motion, warp
+from hstr_ros.networks.hstrnet_stages import CONTEXT_WIDTHS, Context, Encoded, Fusion, Motion, warp
 
 VARIANTS = "full", "b", "i", "d", "interp"
 MULTIPLE = 32
-
-
-class Encoded(NamedTuple):
-    """What depends on one neighbouring frame alone."""
-
-    frame: Tensor  # padded
-    levels: Sequence[Tensor]  # for the context stage
-    described: Sequence[Tensor]  # for patch matching
 
 
 class Stages(NamedTuple):
@@ -84,9 +77,12 @@ class HSTRNet(Network):
             )
         return self.stages(low, [self.encode(frame) for frame in neighbours]).output
 
+    def graphs(self) -> dict[str, Graph]:
+        return make_graphs(self)
+
     def encode(self, frame: Tensor) -> Encoded:
         frame = pad_to(frame, MULTIPLE)
-        described = self.matching.describe(frame) if self.matching else []
+        described = self.matching(frame) if self.matching else []
         return Encoded(frame, self.context(frame), described)
 
     def stages(self, low: Tensor, neighbours: Sequence[Encoded]) -> Stages:

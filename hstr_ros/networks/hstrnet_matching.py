@@ -7,7 +7,7 @@ Kr' Vr depend on the reference alone.
 
 from __future__ import annotations
 
-from typing import Sequence
+from typing import Any, Sequence
 
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -43,14 +43,14 @@ class Block(nn.Module):
     def forward(self, x: Tensor, query: Tensor, values: Tensor) -> Tensor:
         """Replace the low frame's grid, given what `describe` made of the reference's."""
         n, height, width, _ = x.shape
-        own_query, key, _ = self._project(x)
+        own_query, key = self._project(x, 2)
         x = query @ (key.transpose(2, 3) @ own_query @ values)
         x = x.transpose(1, 2).reshape(-1, width // WINDOW, WINDOW, WINDOW * self.width)
         x = x.transpose(1, 2).reshape(n, height, width, self.width)
         return self.merge(_roll(x, self.shift))
 
     def describe(self, r: Tensor) -> tuple[Tensor, Tensor]:
-        query, key, value = self._project(r)
+        query, key, value = self._project(r, 3)
         return query, key.transpose(2, 3) @ value
 
     def merge(self, grid: Tensor) -> Tensor:
@@ -61,15 +61,15 @@ class Block(nn.Module):
         groups = grid.reshape(-1, 2, width, self.width).transpose(1, 2)
         return self.reduction(groups.reshape(n, height // 2, width // 2, 4 * self.width))
 
-    def _project(self, grid: Tensor) -> Sequence[Tensor]:
-        """Q, K and V, each windows x heads x 49 x channels."""
+    def _project(self, grid: Tensor, count: int) -> Sequence[Tensor]:
+        """The first `count` of Q, K and V, each windows x heads x 49 x channels."""
         rows = _roll(grid, -self.shift).reshape(
             -1, WINDOW, grid.shape[2] // WINDOW, WINDOW * self.width
         )
         windows = rows.transpose(1, 2).reshape(-1, WINDOW**2, self.width)
-        qkv = self.norm(self.qkv(windows)).softmax(1)  # over the tokens, not the channels
-        heads = qkv.reshape(-1, WINDOW**2, 3 * HEADS, self.width // HEADS).transpose(1, 2)
-        return heads.split(HEADS, 1)
+        qkv = self.norm(self.qkv(windows)).split(self.width, 2)[:count]
+        heads = (part.softmax(1) for part in qkv)  # over the tokens, not the channels
+        return [x.reshape(-1, WINDOW**2, HEADS, self.width // HEADS).transpose(1, 2) for x in heads]
 
 
 def _roll(grid: Tensor, shift: int) -> Tensor:
@@ -81,7 +81,7 @@ class Matching(nn.Module):
         super().__init__()
         fine, middle, coarse = MATCH_WIDTHS
         self.embed = nn.Sequential(nn.Conv2d(3, fine, 4, 4), nn.PReLU(fine))
-        self.blocks = nn.ModuleList(
+        self.blocks: Any = nn.ModuleList(
             [
                 Block(fine),
                 Block(fine),
@@ -92,25 +92,32 @@ class Matching(nn.Module):
             ]
         )
 
-    def describe(self, reference: Tensor) -> list[Tensor]:
+    def forward(self, frame: Tensor, described: Sequence[Tensor] = ()) -> list[Tensor]:
+        """Describe a reference or, given that description, match a low frame with it.
+
+        Both go through here, because exported operators take their precision from their module.
+        """
+        tokens = self.embed(pad_to(frame, MULTIPLE)).permute(0, 2, 3, 1)
+        if not described:
+            return self._describe(tokens)
+        height, width = frame.shape[2:]
+        return [
+            crop_to(grid.permute(0, 3, 1, 2), height // step, width // step, round_up=True)
+            for grid, step in zip(self._match(tokens, described), (4, 8, 16))
+        ]
+
+    def _describe(self, r: Tensor) -> list[Tensor]:
         """Two tensors for each block: all that matching needs of a reference."""
-        r, described = self._tokens(reference), []
+        described: list[Tensor] = []
         for block in self.blocks:
             described += block.describe(r)
             r = block.merge(r)
         return described
 
-    def forward(self, low: Tensor, described: Sequence[Tensor]) -> list[Tensor]:
-        """The matched features at 1/4, 1/8 and 1/16 size."""
-        x, grids = self._tokens(low), []
+    def _match(self, x: Tensor, described: Sequence[Tensor]) -> list[Tensor]:
+        """The matched grids at 1/4, 1/8 and 1/16 size."""
+        grids = []
         for block, query, values in zip(self.blocks, described[::2], described[1::2]):
             x = block(x, query, values)
             grids.append(x)
-        height, width = low.shape[2:]
-        return [
-            crop_to(grid.permute(0, 3, 1, 2), height // step, width // step, round_up=True)
-            for grid, step in zip(grids[1::2], (4, 8, 16))
-        ]
-
-    def _tokens(self, frame: Tensor) -> Tensor:
-        return self.embed(pad_to(frame, MULTIPLE)).permute(0, 2, 3, 1)
+        return grids[1::2]

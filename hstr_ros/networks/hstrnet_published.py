@@ -10,9 +10,10 @@ import torch
 from torch import Tensor
 
 from hstr_ros.errors import HstrError
+from hstr_ros.weights import PUBLISHED
 
 PARTS = {"motion": "ifnet", "context": "contextnet", "matching": "attention", "fusion": "unet"}
-_REMEDY = "use the four files of one checkpoint from https://github.com/umutsuluhan/HSTRNet"
+_REMEDY = f"use the four files of one checkpoint from {PUBLISHED}"
 _FLOW_BLOCKS = {"coarse": "block0", "middle": "block1", "fine": "block2"}
 _FLOW_LAYERS = {"down": "conv0", "units": "convblock", "up": "conv1"}
 _BLOCK_LAYERS = {"qkv": "qkv", "norm": "qkv_norm", "reduction": "merge.reduction"}

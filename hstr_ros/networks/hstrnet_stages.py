@@ -6,7 +6,7 @@ Flows are N x 2 x H x W, in pixels, x then y. They stay in float32 whatever the 
 from __future__ import annotations
 
 import math
-from typing import Sequence
+from typing import Any, NamedTuple, Sequence
 
 import torch
 import torch.nn.functional as F
@@ -15,6 +15,14 @@ from torch import Tensor, nn
 from hstr_ros.networks.sampling import pixel_grid
 
 CONTEXT_WIDTHS = 16, 32, 64, 128
+
+
+class Encoded(NamedTuple):
+    """What depends on one neighbouring frame alone."""
+
+    frame: Tensor  # padded
+    levels: Sequence[Tensor]  # for the context stage
+    described: Sequence[Tensor]  # for patch matching
 
 
 def unit(inputs: int, outputs: int, stride: int = 1) -> nn.Sequential:
@@ -34,6 +42,8 @@ def up_unit(inputs: int, outputs: int) -> nn.Sequential:
 
 
 def resize(x: Tensor, factor: float) -> Tensor:
+    if factor == 0.5:
+        return F.avg_pool2d(x, 2)  # the same as bilinear for even sizes, and faster
     return x if factor == 1 else F.interpolate(x, scale_factor=factor, mode="bilinear")
 
 
@@ -98,7 +108,7 @@ class Context(nn.Module):
     def __init__(self, deformable: bool) -> None:
         super().__init__()
         self.pairs = nn.ModuleList(map(pair, (3, *CONTEXT_WIDTHS), CONTEXT_WIDTHS))
-        self.deformable = nn.ModuleList(
+        self.deformable: Any = nn.ModuleList(
             nn.Conv2d(width, width, 3, padding=2) for width in CONTEXT_WIDTHS if deformable
         )
 
@@ -138,9 +148,8 @@ class Fusion(nn.Module):
         self.last = nn.Conv2d(16, 3 + masks, 3, padding=1)
         for parameter in self.last.parameters():
             parameter.data *= 0.01
-        self.last.state_dict()["bias"][3:] = -3 - math.log(
-            masks
-        )  # training starts near the low frame
+        # Training starts near the low frame.
+        self.last.state_dict()["bias"][3:] = -3 - math.log(masks)
 
     def forward(self, frames: Sequence[Tensor], guides: Sequence[Sequence[Tensor]]) -> Tensor:
         x, skips = torch.cat(list(frames), 1), []

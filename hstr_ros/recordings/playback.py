@@ -43,7 +43,11 @@ def fuse_pictures(
         else:
             fuser.add_reference(picture.image, picture.stamp, camera=picture.camera)
             waiting.add_reference(picture.stamp)
-        for low in waiting.ready():
-            yield low, fuser.fuse(low.image, low.stamp)
-    for low in waiting.flush():
-        yield low, fuser.fuse(low.image, low.stamp)
+        yield from _fuse_in_turn(waiting.ready(), fuser)
+    yield from _fuse_in_turn(waiting.flush(), fuser)
+
+
+def _fuse_in_turn(lows: list[Picture], fuser: Fuser) -> Iterator[tuple[Picture, Frame]]:
+    for index, low in enumerate(lows):
+        upcoming = [(later.image, later.stamp) for later in lows[index + 1 :]]
+        yield low, fuser.fuse(low.image, low.stamp, upcoming)

@@ -1,0 +1,51 @@
+"""Where a reference shows the same ground as a low frame, judged at the low frame's size.
+
+HSTR-Net learned from true neighbours alone, so it is never shown a reference that fails here.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from hstr_ros.fusion.flow import Flow
+from hstr_ros.fusion.optics import correlation
+
+MIN_CORRELATION = 0.5
+REACH = 16  # low pixels of motion, beyond which a match is of no use to the network
+_NOISE = 4.0  # squared grey levels
+
+
+class Overlap(NamedTuple):
+    inside: np.ndarray  # 8-bit, 1 where the reference reaches
+    coverage: float  # the share of the frame that is inside, and looks the same in both
+
+
+def find_overlap(
+    low: np.ndarray, view: np.ndarray, inside: np.ndarray, flow: Flow
+) -> Overlap | None:
+    """Carry `inside` from the grey `view` to the grey `low`. None if they show different things."""
+    # A rough flow can make any two pictures look alike.
+    motion = cv2.blur(flow(low, view), (15, 15))
+    rows, columns = np.indices(low.shape, np.float32)
+    x, y = columns + motion[..., 0], rows + motion[..., 1]
+    inside = cv2.remap(inside, x, y, cv2.INTER_NEAREST, borderMode=cv2.BORDER_REPLICATE)
+    ours, theirs = _edges(low), cv2.remap(_edges(view), x, y, cv2.INTER_LINEAR)
+    near = np.hypot(motion[..., 0], motion[..., 1]) <= REACH
+    if correlation(ours[inside > 0], (theirs * near)[inside > 0]) < MIN_CORRELATION:
+        return None
+    difference, energy = (cv2.blur(e, (9, 9)) for e in ((ours - theirs) ** 2, ours**2 + theirs**2))
+    alike = difference < (1 - MIN_CORRELATION) * energy + _NOISE
+    return Overlap(inside, float(np.mean((inside > 0) & near & alike)))
+
+
+def feather(inside: np.ndarray) -> np.ndarray:
+    """A weight that falls from 1 to 0 just within the edge of `inside`."""
+    return cv2.boxFilter(cv2.erode(inside, np.ones((5, 5), np.uint8)), cv2.CV_32F, (3, 3))
+
+
+def _edges(grey: np.ndarray) -> np.ndarray:
+    grey = grey.astype(np.float32)
+    return cv2.GaussianBlur(grey, (3, 3), 0.7) - cv2.blur(grey, (5, 5))
