@@ -28,7 +28,11 @@ def main(module: str, class_name: str) -> int:
     from rclpy.logging import get_logger
     from rclpy.signals import SignalHandlerOptions
 
-    rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
+    try:
+        rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
+    except RuntimeError as error:
+        print(f"Check the arguments and the parameter file: {error}", file=sys.stderr)
+        return 1
     node: Any = None
     try:
         node = getattr(importlib.import_module(module), class_name)()

@@ -138,9 +138,13 @@ class Graph:
         return messages
 
     def settle(self):
-        """Wait for the next report, by when discovery has reached the nodes' side too."""
-        if self.running:
-            self.diagnostic("", "")
+        """Wait until a node knows of a new listener, and therefore of all earlier ones."""
+        reports = []
+        probe = self.node.create_subscription(
+            DiagnosticArray, "/diagnostics", lambda report: reports.extend(report.status), 10
+        )
+        self.wait(lambda: any(status.name.startswith(self.namespace) for status in reports))
+        self.node.destroy_subscription(probe)
 
     def diagnostic(self, node, part, holds=lambda status, values: True):
         """The next status of a node's part for which `holds`, and its values."""

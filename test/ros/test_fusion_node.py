@@ -139,7 +139,7 @@ def test_under_overload_the_newest_frame_wins_and_drops_are_counted(graph):
 
 
 def test_max_delay_waits_for_a_later_reference(graph):
-    graph.start(NODE, max_delay=10)
+    graph.start(NODE, max_delay=10, max_backlog=600)
     output = Output(graph)
     low, reference = graph.camera("low/image_raw"), graph.camera("reference/image_raw")
     send_reference(graph, reference, 0)
