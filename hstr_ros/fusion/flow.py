@@ -23,4 +23,5 @@ class Flow:
             self._shape = low.shape
             self._search = cv2.DISOpticalFlow.create(cv2.DISOpticalFlow_PRESET_ULTRAFAST)
             self._search.setFinestScale(0)
+            self._search.setPatchStride(3)
         return self._search.calc(low, other, None)  # type: ignore[call-overload]

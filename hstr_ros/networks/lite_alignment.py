@@ -17,7 +17,8 @@ from hstr_ros.fusion.optics import CELL
 from hstr_ros.networks.sampling import enlarge, from_cells, pad_edge, pixel_grid, to_cells
 
 UNIT = 32  # grey levels; a power of two, so that half precision holds 8-bit pixels exactly
-_STEPS = 2
+_FAR = (4, 0), (-4, 0), (0, 4), (0, -4)
+_NEAR = (1, 1), (1, -1), (-1, 1), (-1, -1)
 _DAMPING = 5 / UNIT**2  # where the squared gradient is less, the flow stays smooth
 
 
@@ -51,14 +52,10 @@ def _mean(x: Tensor, side: int) -> Tensor:
     return F.avg_pool2d(x, side, 1, side // 2, count_include_pad=False)
 
 
-def _window(x: Tensor) -> Tensor:
-    return _mean(_mean(x, 3), 3)
-
-
 def _project(points: Tensor, homography: Tensor) -> Tensor:
-    """Map N x 2 x h x w low pixels into the reference, which spans -1 to 1."""
+    """Map low pixels (N x 2 x ...) into the reference, which spans -1 to 1."""
     mapped = homography[:, :, :2] @ points.flatten(2) + homography[:, :, 2:]
-    return (mapped[:, :2] / mapped[:, 2:].clamp(min=1e-3)).clamp(-4, 4).view_as(points)
+    return (mapped[:, :2] / mapped[:, 2:].clamp(min=1e-3)).clamp(-4, 4).view(-1, *points.shape[1:])
 
 
 def _sample(image: Tensor, grid: Tensor) -> Tensor:
@@ -76,50 +73,68 @@ def _inside(grid: Tensor) -> Tensor:
     return (torch.maximum(reach[:, :1], reach[:, 1:]) < 1).float()
 
 
-def _slope(soft: Tensor, points: Tensor, homography: Tensor) -> Tensor:
-    """The change across one low pixel, along x and y: N x 2 x h x w."""
-    steps = torch.tensor([[0.5, 0, -0.5, 0], [0, 0.5, 0, -0.5]], device=points.device)
-    probes = (points[:, :, None] + steps.view(1, 2, 4, 1, 1)).flatten(2, 3)
-    seen = _sample(soft, _project(probes, homography)).view(-1, 4, *points.shape[2:])
-    return seen[:, :2] - seen[:, 2:]
+def _sample_each(grey_image: Tensor, grids: Tensor) -> Tensor:
+    """N x 2 x K x h x w places give N x K x h x w values."""
+    return _sample(grey_image, grids.flatten(2, 3)).view_as(grids[:, 0])
 
 
-def refine_flow(low: Tensor, soft: Tensor, flow: Tensor, homography: Tensor) -> Tensor:
-    """Lucas-Kanade steps on grey images.
+def lucas_kanade(low: Tensor, soft: Tensor, flow: Tensor, homography: Tensor) -> Tensor:
+    """One step on grey images.
 
-    Each solves for the flow's departure from its own local mean, so the result is rough only
-    where the pictures demand it.
+    It solves for the flow's departure from its own local mean, so the result is rough only where
+    the pictures demand it.
     """
-    points = pixel_grid(low)
-    grid = _project(points + flow, homography)
-    slope = _slope(soft, points + flow, homography) * _inside(grid)
+    steps = torch.tensor([[0, 0.5, 0, -0.5, 0], [0, 0, 0.5, 0, -0.5]], device=low.device)
+    points = (pixel_grid(low) + flow)[:, :, None] + steps.view(1, 2, 5, 1, 1)
+    grids = _project(points, homography)
+    seen = _sample_each(soft, grids)
+    slope = (seen[:, 1:3] - seen[:, 3:]) * _inside(grids[:, :, 0])
     dx, dy = slope[:, :1], slope[:, 1:]
-    sums = _window(torch.cat([slope * slope, dx * dy], 1))
-    squares, cross = sums[:, :2] + _DAMPING, sums[:, 2:]
-    xx, yy = squares[:, :1], squares[:, 1:]
-    inverse = 1 / (xx * yy - cross * cross).clamp(min=_DAMPING**2)
-    by_x, by_y = torch.cat([yy, -cross], 1) * inverse, torch.cat([-cross, xx], 1) * inverse
-    for step in range(_STEPS):
-        error = low - _sample(soft, _project(points + flow, homography) if step else grid)
-        both = torch.cat([flow, error], 1)
-        smooth = _mean(both, 5)
-        rough = both - smooth  # for the error, this leaves out shading
-        pull = _window(slope * (rough[:, 2:] + dx * rough[:, :1] + dy * rough[:, 1:2]))
-        flow = smooth[:, :2] + by_x * pull[:, :1] + by_y * pull[:, 1:]
-    return flow
+    both = torch.cat([flow, low - seen[:, :1]], 1)
+    smooth = _mean(both, 5)
+    rough = both - smooth  # for the difference, this leaves out shading
+    target = rough[:, 2:] + dx * rough[:, :1] + dy * rough[:, 1:2]
+    sums = _mean(_mean(torch.cat([slope * slope, dx * dy, slope * target], 1), 3), 3)
+    xx, yy, xy, xt, yt = sums.split(1, 1)
+    xx, yy = xx + _DAMPING, yy + _DAMPING
+    determinant = (xx * yy - xy * xy).clamp(min=_DAMPING**2)
+    return smooth[:, :2] + torch.cat([yy * xt - xy * yt, xx * yt - xy * xt], 1) / determinant
+
+
+def vote(
+    low: Tensor, soft: Tensor, still: Tensor, shift: Tensor, neighbours: Sequence[tuple[int, int]]
+) -> Tensor:
+    """Let each pixel try its neighbours' shifts, and average those that fit it.
+
+    On open ground all fit, and noise averages out. Beside a moving object only those from the same
+    side do, which gives the motion a sharp edge.
+    """
+    reach = max(max(map(abs, neighbour)) for neighbour in neighbours) + 1
+    padded = F.pad(shift, (reach,) * 4, "replicate")
+    others = [padded[..., reach + y : y - reach, reach + x : x - reach] for x, y in neighbours]
+    shifts = torch.stack([shift, *others], 2)
+    difference = low - _sample_each(soft, still[:, :, None] + shifts)
+    difference = difference - _mean(difference[:, :1], 7)
+    weights = 1 / (_mean(difference * difference, 3) * UNIT**2 + 2)
+    weights = weights * weights * weights
+    return (shifts * weights[:, None]).sum(2) / weights.sum(1, keepdim=True)
 
 
 def align(
-    low: Tensor,
-    prepared: Sequence[Tensor],
-    flow: Tensor,
-    homography: Tensor,
-    scale: int = CELL,
+    low: Tensor, prepared: Sequence[Tensor], flow: Tensor, homography: Tensor, scale: int = CELL
 ) -> Aligned:
     """Warp a reference by the refined `flow`, composed with `homography`."""
     sharp_grey, sharp_tint, soft_grey, soft_tint = prepared
-    flow = pad_edge(refine_flow(grey(low), soft_grey, flow, homography))
-    padded = _project(pixel_grid(flow) - 1 + flow, homography)
+    low_grey = grey(low)
+    flow = lucas_kanade(low_grey, soft_grey, flow, homography)
+    # From here on, motion is a shift within the reference, from where the homography alone points.
+    points = pixel_grid(pad_edge(low_grey)) - 1
+    padded = _project(points, homography)
+    still = padded[..., 1:-1, 1:-1]
+    shift = _project(points[..., 1:-1, 1:-1] + flow, homography) - still
+    for neighbours in _FAR, _NEAR:
+        shift = vote(low_grey, soft_grey, still, shift, neighbours)
+    padded = padded + pad_edge(shift)
     grid = padded[..., 1:-1, 1:-1]
     seen = _sample_colour(soft_grey, soft_tint, grid.permute(0, 2, 3, 1))
     full_grid = from_cells(enlarge(padded, scale, channels=2), scale, channels=2)
