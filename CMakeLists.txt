@@ -27,6 +27,10 @@ set_property(TARGET ${PROJECT_NAME}__rosidl_generator_py PROPERTY INTERFACE_INCL
 
 # rosidl has made the Python package, so ament_python_install_package would clash. Add to it.
 ament_get_python_install_dir(python_dir)
+# CMake would keep rosidl's empty __init__.py if it were of the same second as ours.
+install(CODE
+  "file(REMOVE \"\$ENV{DESTDIR}\${CMAKE_INSTALL_PREFIX}/${python_dir}/hstr_ros/__init__.py\")"
+)
 install(DIRECTORY hstr_ros DESTINATION ${python_dir}
   REGEX "/__pycache__$|/hstr_ros/models$" EXCLUDE
 )
