@@ -56,7 +56,7 @@ class LiteTask:
     def _scene(self) -> Batch:
         rng, frames = self.rng, self._frames()
         lone = np.zeros(frames[0].shape[:2], bool)
-        if rng.random() < 0.3:
+        if rng.random() < 0.35:
             lone = scenes.add_lone_objects(rng, frames)
         ideal = rng.random() < 0.55
         low, blur = cameras.low_camera(rng, frames[0], ideal)
@@ -115,9 +115,12 @@ class LiteTask:
 
     def loss(self, network: nn.Module, batch: Batch) -> Tensor:
         """The log of each crop's squared error, which is its PSNR, with lone objects stressed."""
-        error = (self._cells(network, batch) - batch["truth"][0] * (1 / UNIT)).square()
-        error = error.mean(1, keepdim=True) * (1 + 3 * batch["lone"][0])
-        return (error.mean((1, 2, 3)) + _FLOOR).log().mean()
+        error = self._cells(network, batch) - batch["truth"][0] * (1 / UNIT)
+        lone = batch["lone"][0]
+        fine = error.square().mean(1, keepdim=True) * (1 + 2 * lone)
+        # An invented or erased object shows in the mean over a few low pixels.
+        coarse = F.avg_pool2d(error.mean(1, keepdim=True), 2, 1).square() * lone[..., 1:, 1:]
+        return (fine.mean((1, 2, 3)) + 40 * coarse.mean((1, 2, 3)) + _FLOOR).log().mean()
 
     def pictures(self, network: nn.Module, batch: Batch) -> list[Tensor]:
         """Bicubic, the output and the truth, each N x 3 x H x W from 0 to 1."""
