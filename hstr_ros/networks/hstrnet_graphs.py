@@ -73,7 +73,9 @@ def fuse(network: HSTRNet, scale: int, low: Tensor, *cached: Tensor) -> list[Ten
     groups = [cached[first : first + each] for first in range(0, len(cached), each)]
     encoded = [Encoded(group[0], group[1 : 1 + levels], group[1 + levels :]) for group in groups]
     neighbours = encoded[::2] + encoded[1::2]  # references first
-    return [pixels(255 * network.stages(enlarge(planes(low), scale) / 255, neighbours).output)]
+    stages = network.stages(enlarge(planes(low), scale) / 255, neighbours)
+    activity = stages.fusion.abs().mean((2, 3))  # shows a NaN, which 8-bit pixels would hide
+    return [pixels(255 * stages.output), activity]
 
 
 def mix(scale: int, over: Tensor, under: Tensor, weight: Tensor) -> list[Tensor]:
@@ -102,8 +104,8 @@ def make_graphs(network: HSTRNet, scales: Sequence[int] = SCALES) -> dict[str, G
         names = [name for name in cached if name.endswith("_0")]
         step = partial(prepare, network, scale)
         graphs[f"prepare_x{scale}"] = Graph(network, step, placed, names)
-        step = partial(fuse, network, scale)
-        graphs[f"fuse_x{scale}"] = Graph(network, step, {"low": low, **cached}, ["fused"], sizes)
+        step, inputs = partial(fuse, network, scale), {"low": low, **cached}
+        graphs[f"fuse_x{scale}"] = Graph(network, step, inputs, ["fused", "activity"], sizes)
         graphs[f"mix_x{scale}"] = Graph(network, partial(mix, scale), layers, ["mixed"], sizes)
     return graphs
 

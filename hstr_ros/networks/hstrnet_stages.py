@@ -51,7 +51,10 @@ def sample(image: Tensor, points: Tensor, outside: str) -> Tensor:
     """The image at `points` (N x 2 x H x W, pixels); `outside` is "border" or "zeros"."""
     x = (2 * points[:, 0] + 1) / image.shape[3] - 1
     y = (2 * points[:, 1] + 1) / image.shape[2] - 1
-    return F.grid_sample(image.float(), torch.stack([x, y], 3), "bilinear", outside, False)
+    # An idle cast would pass a stage's input straight to its output, and that crashes OpenVINO.
+    if image.dtype != points.dtype:
+        image = image.to(points.dtype)
+    return F.grid_sample(image, torch.stack([x, y], 3), "bilinear", outside, False)
 
 
 def warp(image: Tensor, flow: Tensor) -> Tensor:
