@@ -26,6 +26,9 @@ finally:
 # faster. The change comes at a fixed count, not when ready, so that two runs give equal pictures.
 _START_TUNING, _USE_TUNED = 2, 16
 _FIXED_AXES = "height", "width"
+# One for the process. Of two that are freed in turn, the second puts back the first one's signal
+# stack, and the next signal, such as Ctrl-C, is then a segmentation fault.
+_CORE = ov.Core()
 
 
 class Stage(NamedTuple):
@@ -68,7 +71,7 @@ class Tuning:
 class OpenVino(Backend):
     def __init__(self, weights: Weights) -> None:
         super().__init__(weights)
-        self._core = ov.Core()
+        self._core = _CORE
         self._half = "BF16" in self._core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
         self._programs: dict[str, Program] = {}
         self._axes: dict[str, dict[str, tuple[str, int]]] = {}  # where to read each fixed size
