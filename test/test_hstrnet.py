@@ -97,6 +97,8 @@ def test_other_sizes_get_a_centred_zero_pad(network):
 def test_frames_must_suit_the_variant(network):
     with pytest.raises(HstrError, match="already enlarged"):
         network(torch.zeros(1, 3, 8, 8), torch.zeros(1, 3, 32, 32))
+    with pytest.raises(HstrError, match="pass 2 frames"):
+        network(*torch.zeros(5, 1, 3, 8, 8))
     with pytest.raises(HstrError, match="no variant 'x'"):
         HSTRNet("x")
 

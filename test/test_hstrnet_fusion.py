@@ -49,7 +49,7 @@ def agree(a, b, decibels=55):
 
 def watch(fuser, monkeypatch):
     """The names of the graphs that hstrnet runs from now on."""
-    backend, graphs = fuser._runner.backend, []
+    backend, graphs = fuser.backend, []
     run = backend.run
     monkeypatch.setattr(backend, "run", lambda g, *a, **k: graphs.append(g) or run(g, *a, **k))
     return graphs
