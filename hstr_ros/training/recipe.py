@@ -15,7 +15,7 @@ from hstr_ros.errors import HstrError
 SHIPPED = "shipped"  # as `weights`: the ones that come with the package
 _MODEL_DEFAULTS: dict[str, dict[str, Any]] = {
     "lite": {},
-    "hstrnet": {"batch": 8, "crop": 128, "rate": 1e-3},
+    "hstrnet": {"crop": 128, "optimizer": "adam", "rate": 3e-4},
 }
 _HSTRNET_ONLY = "gap", "rotation", "flip"
 

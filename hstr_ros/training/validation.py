@@ -38,6 +38,6 @@ class Validation:
         scores = Scores()
         for plain, fused, truth in zip(*crops):
             scores.add(measure(fused, plain, truth))
-        shown = crops[:, :: scores.frames // _SHOWN]
+        shown = crops[:, :: max(1, scores.frames // _SHOWN)]
         picture = np.vstack([np.hstack(list(row)) for row in shown])
         return Validated(scores.means(), picture[..., ::-1])

@@ -1,0 +1,56 @@
+"""Small folders in the layouts of the data sets."""
+
+from functools import lru_cache
+from itertools import islice
+
+import cv2
+import numpy as np
+
+from hstr_ros.images import bicubic, size_of
+from hstr_ros.recordings.flight import Flight
+from hstr_ros.recordings.video import video_writer
+
+
+@lru_cache(None)
+def flight(count, size=(96, 64), seed=0):
+    return np.stack(list(islice(Flight(size, seed), count)))
+
+
+def write_frames(folder, frames, pattern="{}.png"):
+    folder.mkdir(parents=True)
+    for number, frame in enumerate(frames, 1):
+        assert cv2.imwrite(str(folder / pattern.format(number)), frame)
+
+
+def write_video(path, frames):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with video_writer(path, 30) as write:
+        for frame in frames:
+            write(frame)
+
+
+def write_vimeo(root, length, frames=None):
+    for name in "00001/0001", "00001/0002", "00001/0003", "00002/0266":  # one is in neither list
+        pictures = flight(length) if frames is None else frames
+        write_frames(root / "sequences" / name, pictures, "im{}.png")
+    prefix = "tri" if length == 3 else "sep"
+    (root / f"{prefix}_trainlist.txt").write_text("00001/0001\n00001/0002\n\n")
+    (root / f"{prefix}_testlist.txt").write_text("00002/0266\n")
+    (root / "readme.txt").touch()
+
+
+def write_visdrone(part, number, length):
+    name = f"uav{number:07}_00000_v"
+    write_frames(part / "sequences" / name, flight(length), "{:07}.jpg")
+    (part / "annotations").mkdir()
+    (part / "annotations" / f"{name}.txt").write_text("1,0,593,43,174,190,0,0,0,0\n")
+
+
+def write_pairs(folder, frames=None):
+    """Returns the low frames, which are half as bright as the references."""
+    frames = flight(3) if frames is None else frames
+    width, height = size_of(frames[0])
+    lows = [bicubic(frame // 2, (width // 4, height // 4)) for frame in frames]
+    write_frames(folder / "reference", frames)
+    write_frames(folder / "low", lows)
+    return lows
