@@ -5,6 +5,8 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from typing import Any, Mapping
 
+import numpy as np
+
 from hstr_ros.weights import Weights
 
 
@@ -12,6 +14,8 @@ class Backend(ABC):
     """The constructor raises HstrError, with the remedy, where this computer cannot run it."""
 
     note: str  # what is running the graphs, for the log
+    named = True  # by the user, so it must fail rather than settle for something slower
+    on_gpu = False
 
     def __init__(self, weights: Weights) -> None:
         self.weights = weights
@@ -25,3 +29,10 @@ class Backend(ABC):
 
         Returns new NumPy arrays or, with `keep`, values that stay on the backend's device.
         """
+
+    def fetch(self, kept: Any) -> np.ndarray:
+        """A kept output as a new array."""
+        return np.array(kept)
+
+    def wait(self) -> None:  # noqa: B027
+        """Block until the graphs run so far are at full speed, as a benchmark must."""

@@ -5,9 +5,18 @@ Convolutions may. Coordinates may not: half precision cannot tell neighbouring p
 
 from __future__ import annotations
 
+import re
+from typing import Collection
+
 import onnx
 
 HALF = "half"  # the doc string of each operator that may
+
+
+def within(path: str, modules: Collection[str]) -> bool:
+    """Whether an exported operator's name, such as /trunk/low/Conv, lies in one of `modules`."""
+    # The exporter numbers a module's second call, as in /context_1/.
+    return any(re.sub(r"_\d+$", "", scope) in modules for scope in path.split("/")[:-1])
 
 
 def split_by_precision(model: onnx.ModelProto) -> list[tuple[onnx.ModelProto, bool]]:

@@ -10,6 +10,7 @@ from typing import Iterable
 import cv2
 import numpy as np
 
+from hstr_ros.backends import Backend
 from hstr_ros.errors import HstrError
 from hstr_ros.fusion.camera import ReferenceCamera
 from hstr_ros.fusion.flow import Flow
@@ -17,7 +18,8 @@ from hstr_ros.fusion.history import History, Low
 from hstr_ros.fusion.models import open_runner
 from hstr_ros.fusion.optics import CELL, SCALES
 from hstr_ros.fusion.reference import Reference
-from hstr_ros.images import check_image, check_size, size_of
+from hstr_ros.images import bicubic, check_image, check_size, size_of
+from hstr_ros.weights import Weights
 
 MAX_CAMERAS = 16
 MAX_SIDE = 32_000  # OpenCV's warps index with 16 bits
@@ -44,7 +46,7 @@ class Fuser:
     def __init__(
         self,
         model: str = "lite",
-        weights: str | Path | None = None,
+        weights: str | Path | Weights | None = None,
         backend: str = "auto",
         scale: int = 4,
         max_age: float = 2.5,
@@ -57,6 +59,10 @@ class Fuser:
         self._runner = open_runner(model, weights, backend, self.scale)
         self._flow = Flow()
         self.reset()
+
+    @property
+    def backend(self) -> Backend:
+        return self._runner.backend
 
     @property
     def backend_note(self) -> str:
@@ -101,16 +107,26 @@ class Fuser:
         self._history.upcoming = (_low(*later) for later in upcoming)
         references = self._choose(stamp)
         sides = [reference.prepared for reference in references if reference.prepared]
+        fault = ""
         if sides:
-            picture, coverage = self._runner.fuse(frame, sides, sides[0].blur, self._history)
+            try:
+                picture, coverage = self._runner.fuse(frame, sides, sides[0].blur, self._history)
+            except FloatingPointError:
+                coverage, fault = 0.0, "the network's result was not finite"
+                for side in sides:  # the fault may lie in these
+                    side.tensors = None
             fused = coverage >= MIN_COVERAGE
             for reference in references:
                 reference.misses = 0 if fused else reference.misses + 1
             if fused:
                 return Frame(picture, True, stamp - references[0].stamp, coverage)
         blur = min((c.blur for c in self._cameras.values() if c.blur is not None), default=0.0)
-        picture, _ = self._runner.fuse(frame, [], blur, self._history)
-        return Frame(picture, False, None, 0.0, self._reason(stamp))
+        try:
+            picture, _ = self._runner.fuse(frame, [], blur, self._history)
+        except FloatingPointError:
+            width, height = size_of(frame.image)
+            picture = bicubic(frame.image, (self.scale * width, self.scale * height))
+        return Frame(picture, False, None, 0.0, fault or self._reason(stamp))
 
     def _camera(self, name: str) -> ReferenceCamera:
         if name not in self._cameras:

@@ -17,7 +17,7 @@ from hstr_ros.fusion.hstrnet_overlap import feather, find_overlap
 from hstr_ros.fusion.hstrnet_schemes import fuse_gap
 from hstr_ros.fusion.lite_runner import LiteRunner
 from hstr_ros.fusion.lookahead import MAX_HELD
-from hstr_ros.fusion.reference import Prepared
+from hstr_ros.fusion.reference import Prepared, footprint
 from hstr_ros.images import resize_matrix, size_of, to_unit_square
 from hstr_ros.registration.geometry import separation
 
@@ -30,7 +30,7 @@ _WORTH_A_RUN = 0.05  # the share of the frame that a second camera must add
 class Source:
     """What a low frame can be fused with: a reference, or the result for another low frame."""
 
-    image: np.ndarray
+    image: Any  # a batch of one; a result's stays on the backend's device
     homography: np.ndarray  # output pixels to sampling coordinates in `image`
     low: np.ndarray  # the low frame of the same moment
     view: np.ndarray  # the same, in grey
@@ -56,18 +56,20 @@ class HstrNetRunner:
     ) -> tuple[np.ndarray, float]:
         """The picture and its coverage, from no reference, one or two (the nearer first)."""
         layers = self._layers(low, sides, history)
-        if layers and layers[-1].inside.all():
+        if not layers:
+            return self._fallback.fuse(low, [], blur, history)
+        if layers[-1].inside.all():
             under = layers[-1].image
             partial = layers[:-1]
         else:
-            under, partial = self._fallback.fuse(low, [], blur, history)[0], layers
+            under, partial = self._fallback.upscale(low, blur), layers
         for layer in reversed(partial):
             under = self._mix(layer.image, under, feather(layer.inside))
         coverage, seen = 0.0, np.zeros_like(low.grey)
         for layer in layers:
             coverage += layer.coverage * np.sum(layer.inside > seen) / np.sum(layer.inside)
             seen |= layer.inside
-        return under.copy(), float(coverage)  # a result may yet serve as a reference
+        return self.backend.fetch(under)[0], float(coverage)
 
     def _layers(self, low: Low, sides: Sequence[Prepared], history: History) -> list[Source]:
         """The network's results for `low`, topmost first."""
@@ -101,9 +103,8 @@ class HstrNetRunner:
                 own = cv2.warpPerspective(
                     side.soft, to_low, low_size, own.copy(), borderMode=cv2.BORDER_TRANSPARENT
                 )
-            ones = np.ones(size[::-1], np.uint8)
-            inside = cv2.warpPerspective(ones, to_low, low_size, flags=cv2.INTER_NEAREST)
-            side.tensors = Source(side.sharp, homography, own, side.view, inside)
+            inside = footprint(size, to_low, low_size)
+            side.tensors = Source(side.sharp[None], homography, own, side.view, inside)
         source: Source = side.tensors
         return source
 
@@ -148,17 +149,20 @@ class HstrNetRunner:
         # With one side, interp takes it as both.
         for side, (source, _) in enumerate([matched[0], matched[-1]][: 1 + self._interp]):
             inputs.update((f"{name[:-1]}{side}", x) for name, x in self._prepare(source).items())
-        image = self.backend.run(f"fuse_x{self._scale}", inputs)["fused"][0]
+        outputs = self.backend.run(f"fuse_x{self._scale}", inputs, keep=True)
+        if not np.isfinite(self.backend.fetch(outputs["activity"])).all():
+            raise FloatingPointError
+        image = outputs["fused"]
         inside, coverage = max((overlap for _, overlap in matched), key=lambda o: o.coverage)
-        return Source(image, to_unit_square(size_of(image)), low.image, low.grey, inside, coverage)
+        unmoved = to_unit_square(size_of(image[0]))
+        return Source(image, unmoved, low.image, low.grey, inside, coverage)
 
     def _prepare(self, source: Source) -> dict[str, Any]:
         if source.tensors:
             return source.tensors
         homography = source.homography.astype(np.float32)
-        inputs = {"image": source.image, "homography": homography, "low": source.low}
-        batch = {name: value[None] for name, value in inputs.items()}
-        tensors = self.backend.run(f"prepare_x{self._scale}", batch, keep=True)
+        inputs = {"image": source.image, "homography": homography[None], "low": source.low[None]}
+        tensors = self.backend.run(f"prepare_x{self._scale}", inputs, keep=True)
         if not source.coverage:  # a result serves once, and its tensors are large
             source.tensors = tensors
         return tensors
@@ -169,9 +173,9 @@ class HstrNetRunner:
         image = self._mix(first.image, second.image, np.full(first.inside.shape, 0.5, np.float32))
         return replace(max(first, second, key=lambda result: result.coverage), image=image)
 
-    def _mix(self, over: np.ndarray, under: np.ndarray, weight: np.ndarray) -> np.ndarray:
-        inputs = {"over": over[None], "under": under[None], "weight": weight[None, None]}
-        return np.asarray(self.backend.run(f"mix_x{self._scale}", inputs)["mixed"][0])
+    def _mix(self, over: Any, under: Any, weight: np.ndarray) -> Any:
+        inputs = {"over": over, "under": under, "weight": weight[None, None]}
+        return self.backend.run(f"mix_x{self._scale}", inputs, keep=True)["mixed"]
 
 
 def _slots(known: Sequence[Low], low: Low, before: Prepared, after: Prepared) -> list[Low | None]:

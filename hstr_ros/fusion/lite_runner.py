@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Sequence
 
+import cv2
 import numpy as np
 
 from hstr_ros.backends import Backend
@@ -11,13 +12,14 @@ from hstr_ros.fusion.flow import Flow
 from hstr_ros.fusion.history import History, Low
 from hstr_ros.fusion.reference import Prepared
 
-_TAKEN = 0.15  # the least share of a reference's detail that counts towards coverage
+_TAKEN = 0.1  # the least share of a reference's detail that counts towards coverage
+_EDGE = 16  # the Laplacian, in grey levels, above which a low pixel shows more than noise
 
 
 class LiteRunner:
     def __init__(self, backend: Backend, scale: int) -> None:
         self.backend, self._scale, self._flow = backend, scale, Flow()
-        for graph in "prepare", *map(self._graph, range(3)):
+        for graph in ("prepare", *map(self._graph, range(3))):
             backend.warm(graph)
 
     def _graph(self, sides: int) -> str:
@@ -27,7 +29,7 @@ class LiteRunner:
         self, low: Low, sides: Sequence[Prepared], blur: float, history: History
     ) -> tuple[np.ndarray, float]:
         """The picture and its coverage, from no reference, one or two (the nearer first)."""
-        inputs: dict[str, Any] = {"low": low.image[None], "blur": np.array([blur], np.float32)}
+        inputs = _inputs(low, blur)
         for number, side in enumerate(sides):
             if side.tensors is None:
                 images = {"sharp_image": side.sharp[None], "soft_image": side.soft[None]}
@@ -36,4 +38,25 @@ class LiteRunner:
             values = {**side.tensors, "flow": flow[None], "homography": side.lookup()}
             inputs.update((f"{name}{number}", value) for name, value in values.items())
         outputs = self.backend.run(self._graph(len(sides)), inputs)
-        return outputs["image"][0], float(np.mean(outputs["taken"] > _TAKEN))
+        if not np.isfinite(outputs["taken"]).all():
+            raise FloatingPointError
+        return outputs["image"][0], _coverage(outputs["taken"][0, 0], low, sides)
+
+    def upscale(self, low: Low, blur: float) -> Any:
+        """The picture from no reference, as a batch of one that stays on the backend's device."""
+        return self.backend.run(self._graph(0), _inputs(low, blur), keep=True)["image"]
+
+
+def _inputs(low: Low, blur: float) -> dict[str, Any]:
+    return {"low": low.image[None], "blur": np.array([blur], np.float32)}
+
+
+def _coverage(taken: np.ndarray, low: Low, sides: Sequence[Prepared]) -> float:
+    """Any two blank areas agree, so they count only if the edges around them do."""
+    if not sides:
+        return 0.0
+    edges = cv2.convertScaleAbs(cv2.Laplacian(low.grey, cv2.CV_16S)) > _EDGE
+    edges &= np.any([side.inside for side in sides], axis=0)
+    if np.count_nonzero(edges) > 50 and cv2.mean(taken, edges.view(np.uint8))[0] < _TAKEN:
+        return 0.0
+    return np.count_nonzero(taken > _TAKEN) / taken.size

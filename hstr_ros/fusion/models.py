@@ -26,7 +26,10 @@ class Runner(Protocol):
     def fuse(
         self, low: Low, sides: Sequence[Prepared], blur: float, history: History
     ) -> tuple[np.ndarray, float]:
-        """The picture and its coverage, from no reference, one or two (the nearer first)."""
+        """The picture and its coverage, from no reference, one or two (the nearer first).
+
+        Raises FloatingPointError if the network gave NaN, which 8-bit pixels would hide.
+        """
 
 
 def find_weights(model: str, path: str | Path | None) -> Weights:
@@ -61,9 +64,12 @@ def _convert_published(folder: Path) -> Weights:
     return HSTRNet.from_published(folder).to_weights()
 
 
-def open_runner(model: str, weights: str | Path | None, backend: str, scale: int) -> Runner:
-    opened = open_backend(backend, find_weights(model, weights))
-    if model == "lite":
+def open_runner(
+    model: str, weights: str | Path | Weights | None, backend: str, scale: int
+) -> Runner:
+    found = weights if isinstance(weights, Weights) else find_weights(model, weights)
+    opened = open_backend(backend, found)
+    if found.model == "lite":
         return LiteRunner(opened, scale)
     fallback = LiteRunner(open_backend(backend, find_weights("lite", None)), scale)
     return HstrNetRunner(opened, scale, fallback)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import io
 import warnings
 from string import digits
@@ -10,8 +11,9 @@ from typing import Any, Callable, Mapping, Sequence, Tuple, Union
 import onnx
 import torch
 from torch import Tensor, nn
+from torch.onnx import export
 
-from hstr_ros.backends.precision import HALF
+from hstr_ros.backends.precision import HALF, within
 from hstr_ros.weights import Weights
 
 OPSET = 16
@@ -24,6 +26,17 @@ def apart(kind: Input, side: int) -> Input:
     """The same input for one of several references, which may differ in size."""
     dtype, shape = kind
     return dtype, tuple(f"{n}{side}" if str(n).startswith("reference") else n for n in shape)
+
+
+def trace(module: nn.Module, inputs: Any, **options: Any) -> onnx.ModelProto:
+    """Export by tracing. The newer exporter cannot write opset 16, and JetPack 5 lacks it."""
+    if "dynamo" in inspect.signature(export).parameters:
+        options["dynamo"] = False
+    file: Any = io.BytesIO()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        export(module, inputs, file, **options)
+    return onnx.load_from_string(file.getvalue())
 
 
 class Network(nn.Module):
@@ -66,22 +79,16 @@ class Graph(nn.Module):
             sizes = [self.sizes[n.rstrip(digits)] if isinstance(n, str) else n for n in shape]
             examples.append(torch.ones(sizes, dtype=dtype, device=device))
             axes[name] = {axis: n for axis, n in enumerate(shape) if isinstance(n, str)}
-        file: Any = io.BytesIO()
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # the newer exporter cannot write opset 16
-            torch.onnx.export(
-                self,
-                tuple(examples),
-                file,
-                input_names=list(self.inputs),
-                output_names=list(self.outputs),
-                dynamic_axes=axes,
-                opset_version=OPSET,
-                do_constant_folding=False,
-                keep_initializers_as_inputs=True,  # or parameters of equal value become one
-                dynamo=False,
-            )
-        model = onnx.load_from_string(file.getvalue())
+        model = trace(
+            self,
+            tuple(examples),
+            input_names=list(self.inputs),
+            output_names=list(self.outputs),
+            dynamic_axes=axes,
+            opset_version=OPSET,
+            do_constant_folding=False,
+            keep_initializers_as_inputs=True,  # or parameters of equal value become one
+        )
         ports = [port for port in model.graph.input if port.name in self.inputs]
         del model.graph.input[:]
         model.graph.input.extend(ports)
@@ -92,6 +99,5 @@ class Graph(nn.Module):
                 parameter.ClearField("raw_data")
         for node in model.graph.node:
             node.input[:] = [names.get(name, name) for name in node.input]
-            half = not set(node.name.split("/")).isdisjoint(self.network.half_modules)
-            node.doc_string = HALF if half else ""
+            node.doc_string = HALF if within(node.name, self.network.half_modules) else ""
         return bytes(model.SerializeToString())

@@ -21,7 +21,7 @@ from torch import Tensor
 from hstr_ros.fusion.optics import SCALES
 from hstr_ros.networks.graph import EXAMPLE_SIZES, Graph, Input
 from hstr_ros.networks.hstrnet_stages import CONTEXT_WIDTHS, Encoded, resize
-from hstr_ros.networks.sampling import pixel_grid
+from hstr_ros.networks.sampling import constant, convolve, pixel_grid
 
 if TYPE_CHECKING:
     from hstr_ros.networks.hstrnet import HSTRNet
@@ -32,19 +32,19 @@ def planes(image: Tensor) -> Tensor:
 
 
 def pixels(levels: Tensor) -> Tensor:
-    return levels.round().to(torch.uint8).permute(0, 2, 3, 1)
+    return levels.round().permute(0, 2, 3, 1).to(torch.uint8)  # TensorRT cannot move 8-bit data
 
 
 def enlarge(image: Tensor, scale: int) -> Tensor:
     """1 x 3 x h x w grey levels, as `images.bicubic` enlarges them: rows first, rounding twice."""
     x = np.abs((np.arange(scale)[:, None] + 0.5) / scale - 0.5 - np.arange(-2, 3))
     taps = np.where(x < 1, 1 - x * x * (2.5 - 1.5 * x), -0.5 * (x - 1) * (x - 2) ** 2 * (x < 2))
-    kernel = torch.tensor(taps[:, None, None], dtype=torch.float32, device=image.device)
+    kernel = constant(taps[:, None, None], image)
     image = image.transpose(0, 1)
     for _ in range(2):
         # At the edges, the taps that remain sum to one.
-        total = F.conv2d(0 * image[:1, :, :1] + 1, kernel, padding=(0, 2))
-        phases = (F.conv2d(image, kernel, padding=(0, 2)) / total + 0.5).floor().clamp(0, 255)
+        total = convolve(0 * image[:1, :, :1] + 1, kernel, (0, 2))
+        phases = (convolve(image, kernel, (0, 2)) / total + 0.5).floor().clamp(0, 255)
         image = phases.permute(0, 3, 1, 2).reshape(3, 1, -1, image.shape[2])
     return image.transpose(0, 1)
 

@@ -76,7 +76,8 @@ class Trunk(nn.Module):
         context = self.up(self.context(self.down(x).relu()))
         x = x + F.interpolate(context, scale_factor=2.0)[..., : x.shape[2], : x.shape[3]]
         x = self.last(self.after(x))
-        change, taken = regrid(self.residual(x), CELL, scale), 0 * low[:, :1]
+        change = regrid(self.residual(x), CELL, scale)
+        taken = 0 * change[:, :1].float()  # not zeros, so that an overflow shows
         for side, layers in zip(sides, own):
             logits = regrid(layers.mask(x), CELL, scale)
             mask = torch.sigmoid(logits) * (1.1 * side.inside)  # 1 must be within reach

@@ -9,12 +9,21 @@ from __future__ import annotations
 
 from typing import NamedTuple, Sequence
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from hstr_ros.fusion.optics import CELL
-from hstr_ros.networks.sampling import enlarge, from_cells, pad_edge, pixel_grid, to_cells
+from hstr_ros.networks.sampling import (
+    constant,
+    enlarge,
+    from_cells,
+    multiply,
+    pad_edge,
+    pixel_grid,
+    to_cells,
+)
 
 UNIT = 32  # grey levels; a power of two, so that half precision holds 8-bit pixels exactly
 _FAR = (4, 0), (-4, 0), (0, 4), (0, -4)
@@ -54,7 +63,7 @@ def _mean(x: Tensor, side: int) -> Tensor:
 
 def _project(points: Tensor, homography: Tensor) -> Tensor:
     """Map low pixels (N x 2 x ...) into the reference, which spans -1 to 1."""
-    mapped = homography[:, :, :2] @ points.flatten(2) + homography[:, :, 2:]
+    mapped = multiply(homography[:, :, :2], points.flatten(2)) + homography[:, :, 2:]
     return (mapped[:, :2] / mapped[:, 2:].clamp(min=1e-3)).clamp(-4, 4).view(-1, *points.shape[1:])
 
 
@@ -84,7 +93,7 @@ def lucas_kanade(low: Tensor, soft: Tensor, flow: Tensor, homography: Tensor) ->
     It solves for the flow's departure from its own local mean, so the result is rough only where
     the pictures demand it.
     """
-    steps = torch.tensor([[0, 0.5, 0, -0.5, 0], [0, 0, 0.5, 0, -0.5]], device=low.device)
+    steps = constant(np.array([[0, 0.5, 0, -0.5, 0], [0, 0, 0.5, 0, -0.5]]), flow)
     points = (pixel_grid(low) + flow)[:, :, None] + steps.view(1, 2, 5, 1, 1)
     grids = _project(points, homography)
     seen = _sample_each(soft, grids)

@@ -6,12 +6,45 @@ holds its scale x scale output pixels, row by row, with their C channels.
 
 from __future__ import annotations
 
+from functools import lru_cache
+
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from hstr_ros.fusion.optics import CELL
+
+
+def constant(array: np.ndarray, like: Tensor) -> Tensor:
+    """`array` with the type and device of `like`. A copy for each frame would stall a GPU."""
+    if like.is_cpu or torch.jit.is_tracing():
+        return torch.tensor(array, dtype=like.dtype, device=like.device)
+    return _resident(array.astype(np.float32).tobytes(), array.shape, like.dtype, like.device)
+
+
+@lru_cache(maxsize=None)
+def _resident(
+    values: bytes, shape: tuple[int, ...], dtype: torch.dtype, device: torch.device
+) -> Tensor:
+    with torch.inference_mode(False):  # training may be the next to use it
+        return torch.tensor(np.frombuffer(values, np.float32).reshape(shape)).to(device, dtype)
+
+
+def convolve(x: Tensor, kernel: Tensor, padding: tuple[int, int] = (0, 0)) -> Tensor:
+    """A convolution that is fit for coordinates. By default cuDNN rounds its input to TF32."""
+    if x.is_cpu:
+        return F.conv2d(x, kernel, padding=padding)
+    # The public switch is for the whole program. This call, behind F.conv2d, has its own.
+    switches = {"benchmark": False, "deterministic": False, "cudnn_enabled": True}
+    return torch._convolution(
+        x, kernel, None, (1, 1), padding, (1, 1), False, (0, 0), 1, allow_tf32=False, **switches
+    )
+
+
+def multiply(a: Tensor, b: Tensor) -> Tensor:
+    """A matrix product that is fit for coordinates, even in a program that lets cuBLAS use TF32."""
+    return a @ b if b.is_cpu else (a[..., None] * b[:, None]).sum(2)
 
 
 def pixel_grid(like: Tensor) -> Tensor:
@@ -52,7 +85,7 @@ def enlarge(padded: Tensor, scale: int, channels: int = 3) -> Tensor:
     places = (np.arange(CELL)[:, None] + 0.5) / CELL - 0.5
     taps = _by_area(CELL, scale) @ np.maximum(0, 1 - np.abs(places - [-1, 0, 1]))
     kernel = np.einsum("ay,bx,cd->abcdyx", taps, taps, np.eye(channels))
-    return F.conv2d(padded, _like(kernel.reshape(-1, channels, 3, 3), padded))
+    return convolve(padded, constant(kernel.reshape(-1, channels, 3, 3), padded))
 
 
 def regrid(cells: Tensor, source: int, target: int) -> Tensor:
@@ -60,10 +93,6 @@ def regrid(cells: Tensor, source: int, target: int) -> Tensor:
     if source == target:
         return cells
     weights = _by_area(source, target)
-    return F.conv2d(
-        cells, _like(np.kron(np.kron(weights, weights), np.eye(3))[..., None, None], cells)
+    return convolve(
+        cells, constant(np.kron(np.kron(weights, weights), np.eye(3))[..., None, None], cells)
     )
-
-
-def _like(array: np.ndarray, other: Tensor) -> Tensor:
-    return torch.tensor(array, dtype=other.dtype, device=other.device)

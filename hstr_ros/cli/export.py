@@ -1,0 +1,96 @@
+"""Write a model as ONNX for one output size, and count its operations and bytes.
+
+The graphs use opset 16, and only operators that TensorRT 8.5 has. weights.npz goes beside them.
+"""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+from typing import TYPE_CHECKING, Iterable, Mapping, cast
+
+from hstr_ros.cli import options
+from hstr_ros.errors import HstrError
+
+if TYPE_CHECKING:
+    import onnx
+
+    from hstr_ros.backends.tensorrt import TensorRT
+    from hstr_ros.images import Size
+    from hstr_ros.weights import Weights
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--out", type=Path, required=True, metavar="DIR", help="a new folder")
+    add("--model", default="lite", help="the network (default: %(default)s)")
+    add("--weights", metavar="PATH", help="its weights (default: the shipped ones)")
+    add("--size", type=options.size, default="672x380", metavar="WxH", help="the output's size")
+    add("--reference-size", type=options.size, metavar="WxH", help="(default: the output's)")
+    options.add_scale_option(parser)
+    add(
+        "--engine",
+        action="store_true",
+        help="also build TensorRT engines for this GPU, and cache them for the nodes",
+    )
+
+
+def run(args: argparse.Namespace) -> None:
+    from hstr_ros.backends.fixed_size import crop_pictures, fixed_graphs
+    from hstr_ros.fusion.models import find_weights
+    from hstr_ros.fusion.optics import SCALES
+    from hstr_ros.images import check_size
+    from hstr_ros.outputs import new_output
+
+    if args.scale not in SCALES:
+        raise HstrError(f"--scale is {args.scale}: use one of {', '.join(map(str, SCALES))}")
+    reference_size = args.reference_size or args.size
+    check_size(args.size, "--size")
+    check_size(reference_size, "--reference-size")
+    low_size = -(-args.size[0] // args.scale), -(-args.size[1] // args.scale)
+    with new_output(args.out) as folder:
+        folder.mkdir()
+        weights = find_weights(args.model, args.weights)
+        graphs = fixed_graphs(weights, args.scale, low_size, reference_size)
+        table = _table(graphs)
+        for name, model in graphs.items():
+            crop_pictures(model, args.size)
+            (folder / f"{name}.onnx").write_bytes(model.SerializeToString())
+        weights.save(folder / "weights.npz")
+        if args.engine:
+            for name, plan in _build(weights, graphs, low_size).items():
+                (folder / f"{name}.engine").write_bytes(plan)
+            if weights.model != "lite":  # which upscales whatever no reference covers
+                _build(find_weights("lite", None), [f"fuse0_x{args.scale}"], low_size)
+    print("Wrote {}, for {}x{} low frames".format(args.out, *low_size), *table, sep="\n")
+
+
+def _table(graphs: Mapping[str, onnx.ModelProto]) -> list[str]:
+    from hstr_ros.backends.cost import count
+
+    row = "  {:<16}{:>12}{:>12}{:>16}{:>24}".format
+    rows = [row("one run of", "FP16 GFLOP", "FP32 GFLOP", "MB moved", "Xavier ms (estimate)")]
+    for name, model in graphs.items():
+        cost = count(model)
+        operations = (f"{number / 1e9:.2f}" for number in cost[:2])
+        moved = " to ".join(f"{number / 1e6:.0f}" for number in cost[2:])
+        time = " to ".join(f"{1000 * seconds:.1f}" for seconds in cost.xavier_seconds())
+        rows.append(row(f"{name}.onnx", *operations, moved, time))
+    return rows
+
+
+def _build(weights: Weights, graphs: Iterable[str], low_size: Size) -> dict[str, bytes]:
+    from hstr_ros.backends import open_backend
+
+    backend = cast("TensorRT", open_backend("tensorrt", weights))
+    plans = {}
+    for graph in filter(backend.uses_engine, graphs):
+        order = backend.order(graph, low_size)
+        if not order.engine:
+            print(f"Building {order.recipe}, which takes minutes", flush=True)
+        order.wait()
+        plan = order.recipe.read()
+        if order.failure or plan is None:
+            raise HstrError(f"{order.failure or 'an engine left the cache'}: use backend cuda")
+        plans[graph] = plan
+    return plans

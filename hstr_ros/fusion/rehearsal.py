@@ -1,0 +1,83 @@
+"""Inputs for a model's graphs such as a flight would give, for tracing and checking engines.
+
+Random numbers would not do: a network takes no detail from a reference that does not match, so a
+wrong warp would go unseen.
+"""
+
+from __future__ import annotations
+
+from typing import Any, Mapping
+
+import cv2
+import numpy as np
+
+from hstr_ros.errors import HstrError
+from hstr_ros.fusion.fuser import Fuser
+from hstr_ros.fusion.optics import CELL
+from hstr_ros.images import Size, bicubic, resize_matrix
+from hstr_ros.registration.geometry import translation
+from hstr_ros.weights import Weights
+
+# Each take's reference: the share of the view that it sees, and whether it is on its side.
+_TAKES = (1.0, False), (0.8, True), (1.1, False)
+
+
+def rehearse(
+    weights: Weights, backend: str, graph: str, low_size: Size
+) -> list[dict[str, np.ndarray]]:
+    """Three sets of inputs for `graph`, each with its own scene and size of reference."""
+    fuser = Fuser(weights.model, weights, backend, int(graph.partition("_x")[2] or CELL))
+    run, fetch = fuser.backend.run, fuser.backend.fetch
+    takes: dict[int, dict[str, np.ndarray]] = {}
+
+    def record(name: str, inputs: Mapping[str, Any], keep: bool = False) -> dict[str, Any]:
+        if name == graph:
+            takes[seed] = {
+                n: x if isinstance(x, np.ndarray) else fetch(x) for n, x in inputs.items()
+            }
+        return run(name, inputs, keep)
+
+    fuser.backend.run = record  # type: ignore[assignment]
+    for seed, (share, turned) in enumerate(_TAKES):
+        fuser.reset()
+        lows, references, homography = pan(low_size, fuser.scale, share, turned, seed)
+        # A frame with no reference, one with an earlier one, and one with one on each side.
+        for low, arrived in (0, []), (1, [0]), (2, [4]):
+            if seed not in takes:
+                for index in arrived:
+                    fuser.add_reference(references[index], index / 30, homography=homography)
+                fuser.fuse(lows[low], low / 30)
+    if len(takes) < len(_TAKES):
+        raise HstrError("{}x{} is too small to check: use larger low frames".format(*low_size))
+    return list(takes.values())
+
+
+def pan(
+    low_size: Size, scale: int, share: float, turned: bool, seed: int
+) -> tuple[list[np.ndarray], list[np.ndarray], np.ndarray]:
+    """A slow pan over sharp ground: five low frames, their references, and the homography."""
+    width, height = scale * low_size[0], scale * low_size[1]
+    margin = max(width, height) // 10 + 8
+    ground = _ground((width + 2 * margin, height + 2 * margin), seed)
+    columns, rows = max(1, round(share * width)), max(1, round(share * height))
+    left, top = (width - columns) // 2, (height - rows) // 2
+    homography = resize_matrix((width, height), low_size) @ translation(left, top)
+    if turned:
+        homography = homography @ [[0, -1, columns - 1], [1, 0, 0], [0, 0, 1]]
+    lows, references = [], []
+    for x in range(margin - 2, margin + 3):
+        lows.append(bicubic(ground[margin : margin + height, x : x + width], low_size))
+        reference = ground[margin + top : margin + top + rows, x + left : x + left + columns]
+        references.append(np.rot90(reference, turned))
+    return lows, references, homography
+
+
+def _ground(size: Size, seed: int) -> np.ndarray:
+    """Texture at every scale down to the pixel, so that a slight shift shows."""
+    random = np.random.default_rng(seed)
+    ground = np.full((size[1], size[0], 3), 128, np.float32)
+    for grain in 1, 2, 4, 8, 16, 32:
+        shape = size[1] // grain + 1, size[0] // grain + 1
+        layer = random.normal(0, 16, (*shape, 1)) + random.normal(0, 4, (*shape, 3))
+        ground += cv2.resize(layer.astype(np.float32), size, interpolation=cv2.INTER_CUBIC)
+    return ground.clip(0, 255).astype(np.uint8)
