@@ -10,6 +10,7 @@ import numpy as np
 from diagnostic_msgs.msg import DiagnosticStatus
 
 from hstr_ros import Fuser
+from hstr_ros.fusion.camera import MAX_REFERENCES
 from hstr_ros.fusion.lookahead import MAX_HELD, LookAhead
 from hstr_ros.images import Size, size_of
 from hstr_ros.msg import FusionStatus, Homography
@@ -34,7 +35,7 @@ class Feed:
     """What has come from one reference camera and is not yet in the Fuser."""
 
     def __init__(self, node: FusionNode, name: str) -> None:
-        self.references: Backlog[Capture] = Backlog(3)
+        self.references: Backlog[Capture] = Backlog(MAX_REFERENCES)
         self.homographies: Backlog[Homography] = Backlog(DEPTH)
         self.size: Size | None = None
         self.camera = Camera(node, name, lambda capture: node.add_reference(self, capture))
@@ -98,19 +99,21 @@ class FusionNode(HstrNode):
         self._worker.wake()
 
     def _step(self) -> bool:
-        self._add_references()
-        low = self._due.take(time.monotonic())
+        now = time.monotonic()
+        low = self._due.take(now)
         if low is None:
+            self._add_references(now)
             return False
-        self._add_references()  # the one that this frame waited for may have come just now
+        # A frame that is merely late must not look ahead: two sides cost more time and memory.
+        self._add_references(math.inf if self._held.max_delay else low.arrival)
         self._add_homographies(size_of(low.image))
         with self._faults.guard("a low frame"):
             self._fuse(low)
         return True
 
-    def _add_references(self) -> None:
+    def _add_references(self, arrived_by: float) -> None:
         for feed in self._feeds:
-            for reference in feed.references.take_all():
+            for reference in feed.references.take_while(lambda each: each.arrival <= arrived_by):
                 with self._faults.guard(f"a frame on {feed.camera.topic}"):
                     self._fuser.add_reference(reference.image, reference.stamp, feed.camera.name)
                     feed.size = size_of(reference.image)
@@ -119,7 +122,7 @@ class FusionNode(HstrNode):
         for feed in self._feeds:
             if feed.size is None:  # they wait until both sizes are known
                 continue
-            for message in feed.homographies.take_all():
+            for message in feed.homographies.take_while():
                 with self._faults.guard(f"a homography for {feed.camera.name}"):
                     matrix = to_matrix(message, feed.size, low_size)
                     stamp = stamp_seconds(message.header)

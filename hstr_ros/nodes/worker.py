@@ -41,11 +41,12 @@ class Backlog(Generic[Item]):
         with self._lock:
             return [item for item, _ in self._items]
 
-    def take_all(self) -> list[Item]:
+    def take_while(self, wanted: Callable[[Item], bool] = lambda _: True) -> list[Item]:
+        items = []
         with self._lock:
-            items = [item for item, _ in self._items]
-            self._items.clear()
-            return items
+            while self._items and wanted(self._items[0][0]):
+                items.append(self._items.popleft()[0])
+        return items
 
 
 class Worker:

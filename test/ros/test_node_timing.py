@@ -61,7 +61,7 @@ def test_a_full_backlog_drops_the_oldest():
     backlog = Backlog(2)
     for item in "abc":
         backlog.put(item)
-    assert (backlog.take_all(), backlog.dropped) == (["b", "c"], 1)
+    assert (backlog.take_while(), backlog.dropped) == (["b", "c"], 1)
 
 
 @given(st.lists(st.floats(-0.1, 0.1), min_size=60, max_size=60), st.sets(st.integers(4, 10)))
