@@ -38,7 +38,7 @@ class ReferenceCamera:
     def blur(self) -> float | None:
         return statistics.median_low(self._blurs) if self._blurs else None
 
-    def add(self, reference: Reference, now: float | None) -> None:
+    def add(self, reference: Reference, now: float) -> None:
         """Cache a reference, in place of the one farthest from the low camera's time."""
         kept = [each for each in self.references if each.stamp != reference.stamp]
         if kept and kept[-1].image.shape != reference.image.shape:
@@ -46,8 +46,7 @@ class ReferenceCamera:
                 (given for given in self._given if given[0] > kept[-1].stamp), self._given.maxlen
             )
         if len(kept) >= MAX_REFERENCES:
-            middle = reference.stamp if now is None else now
-            kept.remove(max(kept, key=lambda each: abs(each.stamp - middle)))
+            kept.remove(max(kept, key=lambda each: abs(each.stamp - now)))
         self.references = [*kept, reference]
 
     def set_homography(self, matrix: np.ndarray, stamp: float) -> None:
@@ -122,7 +121,7 @@ class ReferenceCamera:
             # A homography given for another reference is out of date once the camera has turned.
             doubtful = reached and given is not None and abs(given[0] - reference.stamp) > SAME_TIME
             if not self._make(reference, homography, low, reached, doubtful):
-                homography = self._register(reference, low)
+                homography = self._register(reference, low, guess=homography)
                 if homography is not None:
                     self._make(reference, homography, low, reached, doubtful=False)
         if homography is None or reference.prepared is None:
@@ -131,8 +130,10 @@ class ReferenceCamera:
             self._last = size, homography
         reference.homography, reference.settled = homography, reached
 
-    def _register(self, reference: Reference, low: Low) -> np.ndarray | None:
-        found = self._registrar.update(reference.image, low.image)
+    def _register(
+        self, reference: Reference, low: Low, guess: np.ndarray | None = None
+    ) -> np.ndarray | None:
+        found = self._registrar.update(reference.image, low.image, guess)
         return found.homography if found else None
 
     def _make(

@@ -86,13 +86,15 @@ class Fuser:
         image, stamp = _own(image, "the reference"), _seconds(stamp)
         matrix = None if homography is None else _matrix(homography)
         latest = self._history.latest
-        self._camera(camera).add(Reference(image, stamp, self._count), latest and latest.stamp)
+        now = latest.stamp if latest else stamp
+        self._camera(camera).add(Reference(image, stamp, self._count), now)
         if matrix is not None:
             self._camera(camera).set_homography(matrix, stamp)
 
     def set_homography(self, matrix: np.ndarray, stamp: float, camera: str = "reference") -> None:
         """Give the homography of the reference at `stamp`. Others use it for as long as it fits."""
-        self._camera(camera).set_homography(_matrix(matrix), _seconds(stamp))
+        matrix, stamp = _matrix(matrix), _seconds(stamp)
+        self._camera(camera).set_homography(matrix, stamp)
 
     def fuse(
         self, low: np.ndarray, stamp: float, upcoming: Iterable[tuple[np.ndarray, float]] = ()

@@ -52,11 +52,12 @@ def _inputs(low: Low, blur: float) -> dict[str, Any]:
 
 
 def _coverage(taken: np.ndarray, low: Low, sides: Sequence[Prepared]) -> float:
-    """Any two blank areas agree, so they count only if the edges around them do."""
+    """Any two blank areas agree, so they count only if most edges around them do."""
     if not sides:
         return 0.0
     edges = cv2.convertScaleAbs(cv2.Laplacian(low.grey, cv2.CV_16S)) > _EDGE
     edges &= np.any([side.inside for side in sides], axis=0)
-    if np.count_nonzero(edges) > 50 and cv2.mean(taken, edges.view(np.uint8))[0] < _TAKEN:
+    count = np.count_nonzero(edges)
+    if count > 50 and np.count_nonzero(edges & (taken > _TAKEN / 2)) < count / 2:
         return 0.0
-    return np.count_nonzero(taken > _TAKEN) / taken.size
+    return float(np.count_nonzero(taken > _TAKEN) / taken.size)

@@ -33,7 +33,7 @@ class Reference:
     def area(self) -> float:
         """Roughly how many low pixels it spans."""
         size = size_of(self.image)
-        scale = 0 if self.homography is None else scale_of(self.homography, size)
+        scale = 0 if self.homography is None else _magnification(self.homography, size)
         return size[0] * size[1] * scale**2
 
 
@@ -49,10 +49,12 @@ class Prepared:
     to_low: np.ndarray = field(init=False)  # pixels of `sharp` to low pixels
     low: Low = field(init=False)  # the low frame nearest to it in time
     view: np.ndarray = field(init=False)  # that frame in grey, with `soft` over it
+    inside: np.ndarray = field(init=False)  # 1 where it does lie over that frame
     tensors: Any = None  # whatever the model makes of it
 
     def place(self, homography: np.ndarray, low: Low) -> None:
         self.to_low, self.low = homography @ np.linalg.inv(self.from_source), low
+        self.inside = footprint(size_of(self.sharp), self.to_low, size_of(low.image))
         # The low frame fills in around a narrow reference, so the flow meets no false edge.
         self.view = cv2.warpPerspective(
             cv2.cvtColor(self.soft, cv2.COLOR_BGR2GRAY),
@@ -68,6 +70,17 @@ class Prepared:
         middle = self.to_low @ (size[0] / 2, size[1] / 2, 1)
         matrix = to_unit_square(size) @ np.linalg.inv(self.to_low) * middle[2]
         return matrix.astype(np.float32)[None]
+
+
+def _magnification(homography: np.ndarray, size: Size) -> float:
+    """Low pixels to a reference pixel. A beam splitter's reference is mirrored."""
+    return max(scale_of(np.diag([sign, 1, 1]) @ homography, size) for sign in (1, -1))
+
+
+def footprint(size: Size, homography: np.ndarray, low_size: Size) -> np.ndarray:
+    """1 at each low pixel that an image of `size` covers."""
+    ones = np.ones(size[::-1], np.uint8)
+    return cv2.warpPerspective(ones, homography, low_size, flags=cv2.INTER_NEAREST)
 
 
 def fit_to_output(
@@ -89,7 +102,7 @@ def fit_to_output(
         if right - left > 8 and bottom - top > 8:
             image, matrix = image[top:bottom, left:right], translation(-left, -top)
     size = size_of(image)
-    factor = scale * scale_of(homography @ np.linalg.inv(matrix), size)
+    factor = scale * _magnification(homography @ np.linalg.inv(matrix), size)
     if 0 < factor < 0.85:
         smaller = max(1, round(size[0] * factor)), max(1, round(size[1] * factor))
         image = cv2.resize(image, smaller, interpolation=cv2.INTER_AREA)
@@ -103,18 +116,15 @@ class Pair:
     def __init__(self, image: np.ndarray, homography: np.ndarray, low: Low, flow: Flow) -> None:
         self.image, self.homography, self.low = image, homography, low
         size, low_size = size_of(image), size_of(low.image)
-        self.density = 1 / max(scale_of(homography, size), 1e-3)  # its pixels to a low pixel
+        self.density = 1 / max(_magnification(homography, size), 1e-3)  # its pixels to a low pixel
         side = 2 * int(min(self.density, 16) / 2) + 1
         reduced = cv2.warpPerspective(
             cv2.blur(image, (side, side)), homography, low_size, borderMode=cv2.BORDER_REPLICATE
         )
-        inside = cv2.warpPerspective(
-            np.ones(size[::-1], np.uint8), homography, low_size, flags=cv2.INTER_NEAREST
-        )
+        inside = footprint(size, homography, low_size)
         view = cv2.cvtColor(reduced, cv2.COLOR_BGR2GRAY)
-        (mean, spread), (low_mean, low_spread) = (
-            np.ravel(cv2.meanStdDev(grey, mask=inside)) for grey in (view, low.grey)
-        )
+        mean, spread = (x.item() for x in cv2.meanStdDev(view, mask=inside))
+        low_mean, low_spread = (x.item() for x in cv2.meanStdDev(low.grey, mask=inside))
         gain = (low_spread + 1) / (spread + 1)
         view = cv2.addWeighted(view, gain, view, 0, low_mean - gain * mean)
         self.points = flow(low.grey, cv2.copyTo(view, inside, low.grey.copy()))

@@ -1,0 +1,59 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from hstr_ros import Fuser, HstrError
+from hstr_ros.weights import SHIPPED, Weights
+
+LITE = SHIPPED / "lite.npz"
+
+
+def test_saved_weights_open_whole(tmp_path):
+    weights = Weights.load(LITE)
+    weights.save(tmp_path / "weights.npz")
+    again = Weights.load(tmp_path / "weights.npz")
+    assert (again.model, again.settings, again.graphs) == ("lite", weights.settings, weights.graphs)
+    np.testing.assert_equal(again.tensors, weights.tensors)
+
+
+def test_the_shipped_weights_load_into_the_module_and_export_again():
+    networks = pytest.importorskip("hstr_ros.networks")
+    weights = Weights.load(LITE)
+    again = networks.from_weights(weights).to_weights()
+    np.testing.assert_equal(again.tensors, weights.tensors)
+    assert again.graphs.keys() == weights.graphs.keys()
+
+
+def rewritten(path, **changes):
+    with np.load(LITE) as archive:
+        np.savez(path, **{**archive, **changes})
+
+
+def header(**values):
+    return np.frombuffer(json.dumps({"model": "lite", "settings": {}, **values}).encode(), "uint8")
+
+
+def not_finite(path):
+    weights = Weights.load(LITE)
+    replace(weights, tensors={n: t * np.nan for n, t in weights.tensors.items()}).save(path)
+
+
+@pytest.mark.parametrize(
+    ("write", "cause"),
+    [
+        (lambda path: None, "No such file"),
+        (lambda path: path.write_bytes(b""), "damaged"),
+        (lambda path: path.write_bytes(LITE.read_bytes()[:100_000]), "damaged"),
+        (lambda path: np.savez(path, x=np.zeros(3)), "not weights"),
+        (lambda path: rewritten(path, code=np.array([print], object)), "not weights"),
+        (lambda path: rewritten(path, header=header(format=2)), "format 2"),
+        (lambda path: rewritten(path, header=header(format=1, model="hstrnet")), "for hstrnet"),
+        (not_finite, "not finite"),
+    ],
+)
+def test_bad_weights_are_refused_by_name(tmp_path, write, cause):
+    write(tmp_path / "bad.npz")
+    with pytest.raises(HstrError, match=rf"bad\.npz.*{cause}"):
+        Fuser(weights=tmp_path / "bad.npz")
