@@ -19,6 +19,8 @@ COMMANDS = [
     "fuse",
     "train",
     "evaluate",
+    "export",
+    "bench",
 ]
 
 

@@ -93,8 +93,7 @@ def add_delay_option(parser: argparse.ArgumentParser, default: float) -> None:
     )
 
 
-def add_source_options(parser: argparse.ArgumentParser, frames: str, size_text: str) -> None:
-    """The footage for a simulated rig. The texts describe the command's defaults."""
+def add_video_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "video",
         nargs="?",
@@ -102,6 +101,11 @@ def add_source_options(parser: argparse.ArgumentParser, frames: str, size_text: 
         metavar="VIDEO",
         help="a video or a folder of frames (default: a generated flight)",
     )
+
+
+def add_source_options(parser: argparse.ArgumentParser, frames: str, size_text: str) -> None:
+    """The footage for a simulated rig. The texts describe the command's defaults."""
+    add_video_argument(parser)
     add = parser.add_argument
     add("--frames", type=at_least(1, int), metavar="N", help=f"how many to use (default: {frames})")
     add("--size", type=size, metavar="WxH", help=f"the output's size (default: {size_text})")
