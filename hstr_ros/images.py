@@ -46,7 +46,7 @@ def resize_matrix(source: Size, target: Size) -> np.ndarray:
 
 def bicubic(image: np.ndarray, size: Size) -> np.ndarray:
     """The field's baseline resampler. OpenCV's has another kernel, and aliases when reducing."""
-    return np.array(Image.fromarray(image).resize(size, Image.Resampling.BICUBIC))
+    return np.array(Image.fromarray(image).resize(size, Image.BICUBIC))  # type: ignore[attr-defined]
 
 
 def to_unit_square(size: Size) -> np.ndarray:
