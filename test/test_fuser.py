@@ -164,8 +164,10 @@ def test_the_cache_is_bounded_and_each_reference_is_prepared_once(fuser, monkeyp
     monkeypatch.setattr(
         fuser.backend, "run", lambda g, *a, **k: graphs.append(g) or run(g, *a, **k)
     )
-    fly(fuser, aligned=True)
-    assert graphs.count("prepare") == 4
+    for max_delay in 1, 0:
+        graphs.clear()
+        fly(fuser, max_delay, aligned=True)
+        assert graphs.count("prepare") == 4
     for index in range(100):
         fuser.add_reference(TRUTHS[0], 1 + index / 30)
     assert len(fuser._cameras["reference"].references) == MAX_REFERENCES

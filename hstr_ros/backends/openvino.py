@@ -40,14 +40,15 @@ class Stage(NamedTuple):
 class Program:
     """One graph. Each precision is compiled apart: within one, OpenVINO lets bfloat16 spread."""
 
-    def __init__(self, core: Any, model: Any, half: bool) -> None:
+    def __init__(self, model: Any, half: bool) -> None:
         self.outputs = [port.name for port in model.graph.output]
         self._stages = []
         for part, in_half in split_by_precision(model) if half else [(model, False)]:
             # Pinning would tie the threads of every node on the computer to the same cores.
             precision = "bf16" if in_half else "f32"
             config = {"INFERENCE_PRECISION_HINT": precision, "ENABLE_CPU_PINNING": False}
-            compiled = core.compile_model(core.read_model(part.SerializeToString()), "CPU", config)
+            source = _CORE.read_model(part.SerializeToString())
+            compiled = _CORE.compile_model(source, "CPU", config)
             names = ([p.name for p in ports] for ports in (part.graph.input, part.graph.output))
             self._stages.append(Stage(compiled.create_infer_request(), *names))
 
@@ -71,8 +72,7 @@ class Tuning:
 class OpenVino(Backend):
     def __init__(self, weights: Weights) -> None:
         super().__init__(weights)
-        self._core = _CORE
-        self._half = "BF16" in self._core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+        self._half = "BF16" in _CORE.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
         self._programs: dict[str, Program] = {}
         self._axes: dict[str, dict[str, tuple[str, int]]] = {}  # where to read each fixed size
         self._tunings: dict[str, Tuning] = {}
@@ -82,7 +82,7 @@ class OpenVino(Backend):
     def warm(self, graph: str) -> None:
         if graph not in self._programs:
             model = self.weights.graph(graph)
-            self._programs[graph] = Program(self._core, model, self._half)
+            self._programs[graph] = Program(model, self._half)
             self._axes[graph] = {
                 axis.dim_param: (port.name, number)
                 for port in model.graph.input
@@ -91,7 +91,8 @@ class OpenVino(Backend):
             }
 
     def run(self, graph: str, inputs: Mapping[str, Any], keep: bool = False) -> dict[str, Any]:
-        self.warm(graph)
+        if graph not in self._axes:
+            self.warm(graph)
         sizes = {axis: inputs[name].shape[n] for axis, (name, n) in self._axes[graph].items()}
         tuning = self._tunings.get(graph)
         if tuning is None or tuning.sizes != sizes:
@@ -100,7 +101,9 @@ class OpenVino(Backend):
         if sizes and tuning.runs == _START_TUNING:
             tuning.program = self._compiler.submit(self._tune, graph, sizes)
         if tuning.program and tuning.runs >= _USE_TUNED:
+            self._programs.pop(graph, None)  # its buffers are as large as the tuned one's
             return tuning.program.result().run(inputs)
+        self.warm(graph)
         return self._programs[graph].run(inputs)
 
     def _tune(self, graph: str, sizes: dict[str, int]) -> Program:
@@ -109,4 +112,4 @@ class OpenVino(Backend):
             for axis in port.type.tensor_type.shape.dim:
                 if axis.dim_param in sizes:
                     axis.dim_value = sizes[axis.dim_param]
-        return Program(self._core, model, self._half)
+        return Program(model, self._half)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import statistics
 from collections import deque
 from typing import Iterator
@@ -11,7 +12,8 @@ import numpy as np
 from hstr_ros.fusion import optics
 from hstr_ros.fusion.flow import Flow
 from hstr_ros.fusion.history import History, Low
-from hstr_ros.fusion.reference import Pair, Prepared, Reference, fit_to_output
+from hstr_ros.fusion.pair import Pair
+from hstr_ros.fusion.reference import Prepared, Reference, fit_to_output
 from hstr_ros.images import Size, resize_matrix, size_of
 from hstr_ros.registration import Registrar
 from hstr_ros.registration.geometry import separation
@@ -20,6 +22,7 @@ MAX_REFERENCES = 8
 MAX_PREPARED = 3
 MAX_MISSES = 2
 SAME_TIME = 1e-3  # seconds
+_STILL = 0.02  # seconds within which the view moves too little to change its colours
 _MIN_OVERLAP = 16  # low pixels
 _BLUR_EVERY = 8  # references; a lens changes slowly
 
@@ -85,8 +88,10 @@ class ReferenceCamera:
                 opposite = [each for each in recent if (each.stamp > stamp) != later]
                 chosen += self._usable(opposite[:1], history)
             break
+        oldest = min((each.stamp for each in chosen), default=-math.inf)
+        needed = [*chosen, *(each for each in recent[:MAX_PREPARED] if each.stamp >= oldest)]
         for reference in self.references:
-            if reference not in recent[:MAX_PREPARED] and reference not in chosen:
+            if reference not in needed:  # prepared, it is over ten times as large
                 reference.prepared = None
         return chosen
 
@@ -140,26 +145,26 @@ class ReferenceCamera:
         self, reference: Reference, homography: np.ndarray, low: Low, reached: bool, doubtful: bool
     ) -> bool:
         """Fill in `reference.prepared`. False when a doubtful homography does not fit."""
-        old, size = reference.homography, size_of(reference.image)
-        wants_blur = reached and (self._count < 3 or self._count % _BLUR_EVERY == 0)
-        self._count += reached
-        moved = old is None or separation(homography, old, size) > 2
-        if reference.prepared and not (moved or wants_blur or doubtful):
-            reference.prepared.place(homography, low)
-            return True
         image, matrix = fit_to_output(reference.image, homography, size_of(low.image), self._scale)
-        pair = Pair(image, homography @ np.linalg.inv(matrix), low, self._flow)
+        pair = Pair(image, homography @ np.linalg.inv(matrix), low)
         if doubtful and pair.agreement() < 0.6:
             return False
+        wants_blur = reached and (self._count < 3 or self._count % _BLUR_EVERY == 0)
+        self._count += reached
+        if wants_blur or abs(low.stamp - reference.stamp) > _STILL:
+            pair.follow(self._flow)
         if np.count_nonzero(pair.usable) < _MIN_OVERLAP:
             reference.prepared = None
             return True
         sharp = pair.colour().apply(image)
-        blur = pair.blur(sharp) if wants_blur else None
-        if blur is not None:
-            self._blurs.append(blur)
-        blur = self.blur or 0.0
-        soft = optics.soften(sharp, blur, pair.density)
-        reference.prepared = Prepared(reference.stamp, sharp, soft, blur, matrix)
+        measured = pair.blur(sharp) if wants_blur else None
+        if measured is not None:
+            self._blurs.append(measured)
+        # What was made from a borrowed homography stands, unless that was far off.
+        old, size = reference.homography, size_of(reference.image)
+        if not reference.prepared or old is None or separation(homography, old, size) > 2:
+            blur = self.blur or 0.0
+            soft = optics.soften(sharp, blur, pair.density)
+            reference.prepared = Prepared(reference.stamp, sharp, soft, blur, matrix)
         reference.prepared.place(homography, low)
         return True

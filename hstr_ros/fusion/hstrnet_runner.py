@@ -13,10 +13,10 @@ from hstr_ros.backends import Backend
 from hstr_ros.fusion.camera import SAME_TIME
 from hstr_ros.fusion.flow import Flow
 from hstr_ros.fusion.history import History, Low
-from hstr_ros.fusion.hstrnet_overlap import feather, find_overlap
 from hstr_ros.fusion.hstrnet_schemes import fuse_gap
 from hstr_ros.fusion.lite_runner import LiteRunner
 from hstr_ros.fusion.lookahead import MAX_HELD
+from hstr_ros.fusion.overlap import feather, find_overlap
 from hstr_ros.fusion.reference import Prepared, footprint
 from hstr_ros.images import resize_matrix, size_of, to_unit_square
 from hstr_ros.registration.geometry import separation

@@ -10,9 +10,11 @@ import numpy as np
 from hstr_ros.backends import Backend
 from hstr_ros.fusion.flow import Flow
 from hstr_ros.fusion.history import History, Low
+from hstr_ros.fusion.overlap import find_overlap
 from hstr_ros.fusion.reference import Prepared
 
 _TAKEN = 0.1  # the least share of a reference's detail that counts towards coverage
+_CORRELATION = 0.2  # another scene gives under 0.1, and strong ripples over 0.3
 _EDGE = 16  # the Laplacian, in grey levels, above which a low pixel shows more than noise
 
 
@@ -40,7 +42,17 @@ class LiteRunner:
         outputs = self.backend.run(self._graph(len(sides)), inputs)
         if not np.isfinite(outputs["taken"]).all():
             raise FloatingPointError
-        return outputs["image"][0], _coverage(outputs["taken"][0, 0], low, sides)
+        taken = outputs["taken"][0, 0]
+        matched = any(self._matches(low, side, taken) for side in sides)
+        return outputs["image"][0], matched * float(np.count_nonzero(taken > _TAKEN) / taken.size)
+
+    def _matches(self, low: Low, side: Prepared, taken: np.ndarray) -> bool:
+        """Any two blank areas agree, so a doubtful reference is judged by the frame's edges."""
+        edges = cv2.convertScaleAbs(cv2.Laplacian(low.grey, cv2.CV_16S)) > _EDGE
+        at_edges = taken[edges & (side.inside > 0)]
+        if len(at_edges) < 50 or np.count_nonzero(at_edges > 0.4) > len(at_edges) / 4:
+            return True
+        return bool(find_overlap(low.grey, side.view, side.inside, self._flow, _CORRELATION))
 
     def upscale(self, low: Low, blur: float) -> Any:
         """The picture from no reference, as a batch of one that stays on the backend's device."""
@@ -49,15 +61,3 @@ class LiteRunner:
 
 def _inputs(low: Low, blur: float) -> dict[str, Any]:
     return {"low": low.image[None], "blur": np.array([blur], np.float32)}
-
-
-def _coverage(taken: np.ndarray, low: Low, sides: Sequence[Prepared]) -> float:
-    """Any two blank areas agree, so they count only if most edges around them do."""
-    if not sides:
-        return 0.0
-    edges = cv2.convertScaleAbs(cv2.Laplacian(low.grey, cv2.CV_16S)) > _EDGE
-    edges &= np.any([side.inside for side in sides], axis=0)
-    count = np.count_nonzero(edges)
-    if count > 50 and np.count_nonzero(edges & (taken > _TAKEN / 2)) < count / 2:
-        return 0.0
-    return float(np.count_nonzero(taken > _TAKEN) / taken.size)

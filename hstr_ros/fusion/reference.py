@@ -1,4 +1,4 @@
-"""A cached reference, and its comparison with the low frame taken at the same time."""
+"""A cached reference, as it came and as it is prepared for a model."""
 
 from __future__ import annotations
 
@@ -8,15 +8,9 @@ from typing import Any
 import cv2
 import numpy as np
 
-from hstr_ros.fusion import optics
-from hstr_ros.fusion.colour import ColourMatch
-from hstr_ros.fusion.flow import Flow
 from hstr_ros.fusion.history import Low
 from hstr_ros.images import Size, resize_matrix, size_of, to_unit_square
 from hstr_ros.registration.geometry import corners, project, scale_of, translation
-
-_COLOUR_PIXELS = 4000
-_BLUR_WINDOW = 112, 72  # low pixels
 
 
 @dataclass(eq=False)
@@ -33,7 +27,7 @@ class Reference:
     def area(self) -> float:
         """Roughly how many low pixels it spans."""
         size = size_of(self.image)
-        scale = 0 if self.homography is None else _magnification(self.homography, size)
+        scale = 0 if self.homography is None else magnification(self.homography, size)
         return size[0] * size[1] * scale**2
 
 
@@ -72,7 +66,7 @@ class Prepared:
         return matrix.astype(np.float32)[None]
 
 
-def _magnification(homography: np.ndarray, size: Size) -> float:
+def magnification(homography: np.ndarray, size: Size) -> float:
     """Low pixels to a reference pixel. A beam splitter's reference is mirrored."""
     return max(scale_of(np.diag([sign, 1, 1]) @ homography, size) for sign in (1, -1))
 
@@ -102,70 +96,9 @@ def fit_to_output(
         if right - left > 8 and bottom - top > 8:
             image, matrix = image[top:bottom, left:right], translation(-left, -top)
     size = size_of(image)
-    factor = scale * _magnification(homography @ np.linalg.inv(matrix), size)
+    factor = scale * magnification(homography @ np.linalg.inv(matrix), size)
     if 0 < factor < 0.85:
         smaller = max(1, round(size[0] * factor)), max(1, round(size[1] * factor))
         image = cv2.resize(image, smaller, interpolation=cv2.INTER_AREA)
         matrix = resize_matrix(size, smaller) @ matrix
     return image, matrix
-
-
-class Pair:
-    """A reference laid over a low frame, pixel for pixel."""
-
-    def __init__(self, image: np.ndarray, homography: np.ndarray, low: Low, flow: Flow) -> None:
-        self.image, self.homography, self.low = image, homography, low
-        size, low_size = size_of(image), size_of(low.image)
-        self.density = 1 / max(_magnification(homography, size), 1e-3)  # its pixels to a low pixel
-        side = 2 * int(min(self.density, 16) / 2) + 1
-        reduced = cv2.warpPerspective(
-            cv2.blur(image, (side, side)), homography, low_size, borderMode=cv2.BORDER_REPLICATE
-        )
-        inside = footprint(size, homography, low_size)
-        view = cv2.cvtColor(reduced, cv2.COLOR_BGR2GRAY)
-        mean, spread = (x.item() for x in cv2.meanStdDev(view, mask=inside))
-        low_mean, low_spread = (x.item() for x in cv2.meanStdDev(low.grey, mask=inside))
-        gain = (low_spread + 1) / (spread + 1)
-        view = cv2.addWeighted(view, gain, view, 0, low_mean - gain * mean)
-        self.points = flow(low.grey, cv2.copyTo(view, inside, low.grey.copy()))
-        self.points[..., 0] += np.arange(low_size[0], dtype=np.float32)
-        self.points[..., 1] += np.arange(low_size[1], dtype=np.float32)[:, None]
-        self._unmoved = view, inside > 0
-        self.reduced = cv2.remap(
-            reduced, self.points, None, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE
-        )  # type: ignore[call-overload]
-        inside = cv2.remap(inside, self.points, None, cv2.INTER_NEAREST)  # type: ignore[call-overload]
-        self.usable = cv2.erode(inside, np.ones((5, 5), np.uint8)) > 0
-
-    def agreement(self) -> float:
-        """How well the homography alone lines up the coarse patterns, from -1 to 1."""
-        view, inside = self._unmoved
-        ours, theirs = (
-            (cv2.boxFilter(grey, cv2.CV_32F, (3, 3)) - cv2.boxFilter(grey, cv2.CV_32F, (13, 13)))[
-                inside
-            ]
-            for grey in (view, self.low.grey)
-        )
-        return optics.correlation(ours, theirs)
-
-    def colour(self) -> ColourMatch:
-        where = np.flatnonzero(self.usable)
-        where = where[:: 1 + len(where) // _COLOUR_PIXELS]
-        # A common blur hides the difference between the cameras' own, which is not contrast.
-        ours, theirs = (cv2.blur(image, (3, 3)) for image in (self.reduced, self.low.image))
-        return ColourMatch.fit(ours.reshape(-1, 3)[where], theirs.reshape(-1, 3)[where])
-
-    def blur(self, matched: np.ndarray) -> float | None:
-        """The low camera's blur, judged against the colour-matched reference."""
-        x, y, width, height = cv2.boundingRect(self.usable.view(np.uint8))
-        w, h = min(width, _BLUR_WINDOW[0]), min(height, _BLUR_WINDOW[1])
-        x, y = x + (width - w) // 2, y + (height - h) // 2
-        window = np.s_[y : y + h, x : x + w]
-        points = cv2.perspectiveTransform(self.points[window], np.linalg.inv(self.homography))
-        points = cv2.resize(points, (optics.CELL * w, optics.CELL * h))
-        grey = cv2.cvtColor(matched, cv2.COLOR_BGR2GRAY)
-        sharp = cv2.remap(grey, points, None, cv2.INTER_CUBIC)  # type: ignore[call-overload]
-        usable = np.pad(self.usable[window][3:-3, 3:-3], 3) if min(w, h) > 6 else None
-        return (
-            None if usable is None else optics.estimate_blur(sharp, self.low.grey[window], usable)
-        )

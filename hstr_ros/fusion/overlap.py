@@ -1,7 +1,4 @@
-"""Where a reference shows the same ground as a low frame, judged at the low frame's size.
-
-HSTR-Net learned from true neighbours alone, so it is never shown a reference that fails here.
-"""
+"""Where a reference shows the same ground as a low frame, judged at the low frame's size."""
 
 from __future__ import annotations
 
@@ -13,7 +10,7 @@ import numpy as np
 from hstr_ros.fusion.flow import Flow
 from hstr_ros.fusion.optics import correlation
 
-MIN_CORRELATION = 0.5
+MIN_CORRELATION = 0.5  # for HSTR-Net, which learned from true neighbours alone
 REACH = 16  # low pixels of motion, beyond which a match is of no use to the network
 _NOISE = 4.0  # squared grey levels
 
@@ -24,7 +21,11 @@ class Overlap(NamedTuple):
 
 
 def find_overlap(
-    low: np.ndarray, view: np.ndarray, inside: np.ndarray, flow: Flow
+    low: np.ndarray,
+    view: np.ndarray,
+    inside: np.ndarray,
+    flow: Flow,
+    least: float = MIN_CORRELATION,
 ) -> Overlap | None:
     """Carry `inside` from the grey `view` to the grey `low`. None if they show different things."""
     # A rough flow can make any two pictures look alike.
@@ -34,7 +35,7 @@ def find_overlap(
     inside = cv2.remap(inside, x, y, cv2.INTER_NEAREST, borderMode=cv2.BORDER_REPLICATE)
     ours, theirs = _edges(low), cv2.remap(_edges(view), x, y, cv2.INTER_LINEAR)
     near = np.hypot(motion[..., 0], motion[..., 1]) <= REACH
-    if correlation(ours[inside > 0], (theirs * near)[inside > 0]) < MIN_CORRELATION:
+    if correlation(ours[inside > 0], (theirs * near)[inside > 0]) < least:
         return None
     difference, energy = (cv2.blur(e, (9, 9)) for e in ((ours - theirs) ** 2, ours**2 + theirs**2))
     alike = difference < (1 - MIN_CORRELATION) * energy + _NOISE
