@@ -56,6 +56,7 @@ def test_a_written_recipe_reads_back(tmp_path):
         ("settings: b", "variant: full"),
         ("data: {a: b}", "give a path"),
         ("steps:3", "key: value"),
+        ("", "key: value"),
         ("steps: 3\n\trate: 1", "line 2"),
         ("steps: !!python/name:print", "not YAML"),
     ],

@@ -1,4 +1,5 @@
 import math
+import multiprocessing
 import os
 import signal
 import socket
@@ -124,6 +125,13 @@ def test_a_save_that_is_cut_short_leaves_the_last_checkpoint(quick, monkeypatch,
     Path("run/saving.partial").write_text("left by a kill")
     assert train("--steps 3") == 0 and saved()["step"] == 3
     assert not Path("run/saving.partial").exists()
+
+
+def test_a_workers_complaint_is_one_line_and_no_worker_stays(quick, capsys):
+    Path("data/1.png").write_text("damaged")
+    assert train("--workers 2") == 1
+    (message,) = capsys.readouterr().err.splitlines()
+    assert "1.png" in message and not multiprocessing.active_children()
 
 
 def test_other_work_is_not_overwritten(quick, capsys):

@@ -73,7 +73,7 @@ def _figure(scores: dict[str, Any], metric: str, side: str) -> str:
 
 
 def _table(rows: Iterable[Sequence[Any]]) -> str:
-    lines = []
+    lines: list[str] = []
     for row in rows:
         tag = "td" if lines else "th"
         cells = "".join(f"<{tag}>{html.escape(str(cell))}</{tag}>" for cell in row)

@@ -21,7 +21,6 @@ from hstr_ros.recordings.video import FRAME_SUFFIXES, frame_files, natural_key, 
 TRIPLET, SEPTUPLET = "Vimeo90K triplet", "Vimeo90K septuplet"
 VISDRONE, PAIRS, FOOTAGE = "VisDrone", "registered pairs", "footage"
 VISDRONE_SIZE = 672, 380
-STILL_SUFFIXES = (*FRAME_SUFFIXES, ".webp")
 VIDEO_SUFFIXES = (".mp4", ".mov", ".avi", ".mkv", ".webm", ".m4v")
 _VIMEO = {"tri": (TRIPLET, 3), "sep": (SEPTUPLET, 7)}
 _TEST_FOLDERS = {"test", "val"}
@@ -93,7 +92,9 @@ def find_dataset(root: Path, stills: bool = True) -> Dataset:
     found.stills.sort()
     found.clips.sort(key=path_of)
     if not (found.stills or found.clips or found.test):
-        raise HstrError(f"{root} holds no videos or images: name a folder that does, unpacked")
+        raise HstrError(
+            f"{root} holds no videos or images to use: name a folder that does, unpacked"
+        )
     return found
 
 
@@ -175,7 +176,7 @@ def _add_footage(found: Dataset, files: Sequence[Path], test: bool, stills: bool
             found.add(FOOTAGE, [frames], test)
             return
     if not test:
-        found.stills += [file for file in files if file.suffix.lower() in STILL_SUFFIXES]
+        found.stills += images
 
 
 def _follows(first: np.ndarray, second: np.ndarray) -> bool:

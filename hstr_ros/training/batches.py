@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import signal
-from typing import Callable, Iterator, Union
+from contextlib import contextmanager
+from typing import Any, Callable, Iterator, Union
 
 import cv2
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
@@ -29,7 +30,6 @@ class _Stream(IterableDataset):
     def __iter__(self) -> Iterator[Batch | HstrError]:
         worker = get_worker_info()
         if worker:
-            cv2.setNumThreads(1)
             for number in STOP_SIGNALS:  # they reach the whole group; the loop ends its workers
                 signal.signal(number, signal.SIG_IGN)
         seed = [*self.seed, worker.id if worker else 0]
@@ -41,8 +41,21 @@ class _Stream(IterableDataset):
                 yield error
 
 
-def batches(recipe: Recipe, footage: Footage, seed: list[int], workers: int) -> Iterator[Batch]:
-    for batch in DataLoader(_Stream(recipe, footage, seed), None, num_workers=workers):
-        if isinstance(batch, HstrError):
-            raise batch
-        yield batch
+@contextmanager
+def open_batches(
+    recipe: Recipe, footage: Footage, seed: list[int], workers: int
+) -> Iterator[Iterator[Batch]]:
+    if workers:
+        cv2.setNumThreads(1)  # a forked worker would wait for ever on OpenCV's threads
+    stream: Any = iter(DataLoader(_Stream(recipe, footage, seed), None, num_workers=workers))
+    try:
+        yield map(_batch_or_raise, stream)
+    finally:
+        if workers:  # they ignore SIGTERM, which is how Python would end them at its exit
+            stream._shutdown_workers()
+
+
+def _batch_or_raise(batch: Batch | HstrError) -> Batch:
+    if isinstance(batch, HstrError):
+        raise batch
+    return batch

@@ -11,7 +11,7 @@ import numpy as np
 
 from hstr_ros.errors import HstrError
 from hstr_ros.recordings.datasets import Clip, Frames, find_dataset
-from hstr_ros.recordings.video import frame_count
+from hstr_ros.recordings.video import frame_count, read_image
 from hstr_ros.training.scenes import Random, shapes
 
 _LONGEST = 1280
@@ -26,10 +26,7 @@ def _bounded(image: np.ndarray) -> np.ndarray:
 
 @lru_cache(maxsize=400)
 def _read_still(path: Path) -> np.ndarray:
-    image = cv2.imread(str(path))
-    if image is None:
-        raise HstrError(f"{path} is not a readable image: remove or replace it")
-    return _bounded(image)
+    return _bounded(read_image(path))
 
 
 def _read_run(rng: Random, path: Path) -> list[np.ndarray]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 import signal
+import time
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +14,7 @@ from typing import Any, Iterator
 import torch
 
 from hstr_ros.errors import HstrError
-from hstr_ros.training.batches import STOP_SIGNALS, TASKS, batches
+from hstr_ros.training.batches import STOP_SIGNALS, TASKS, open_batches
 from hstr_ros.training.footage import Footage
 from hstr_ros.training.recipe import Recipe
 from hstr_ros.training.record import Record
@@ -81,32 +82,38 @@ def _workers(team: Team) -> int:
 
 
 def _run(
-    trainer: Trainer, footage: Footage, workers: int, record: Record | None, stopping: list[int]
+    trainer: Trainer, footage: Footage, workers: int, record: Record | None, stopping: list[float]
 ) -> None:
     recipe, team, failures = trainer.recipe, trainer.team, 0
     seed = [recipe.seed, trainer.step, team.rank]
     loss_of = TASKS[recipe.model](recipe, footage, seed).loss
-    stream = batches(recipe, footage, seed, workers)
-    while trainer.step < recipe.steps and not team.mean(len(stopping))[0]:
-        loss = trainer.learn(loss_of, next(stream))
-        failures = failures + 1 if math.isnan(loss) else 0
-        if failures == _MOST_FAILURES:
-            raise HstrError(
-                f"the loss has not been finite since step {trainer.step}: "
-                "train again with a lower --rate, or with --precision float32"
-            )
-        if record and not failures:
-            record.add(loss)
+    with open_batches(recipe, footage, seed, workers) as stream:
+        while trainer.step < recipe.steps and not team.mean(len(stopping))[0]:
+            loss = trainer.learn(loss_of, next(stream))
+            failures = failures + 1 if math.isnan(loss) else 0
+            if failures == _MOST_FAILURES:
+                raise HstrError(
+                    f"the loss has not been finite since step {trainer.step}: "
+                    "train again with a lower --rate, or with --precision float32"
+                )
+            if record and not failures:
+                record.add(loss)
 
 
 @contextmanager
-def _stop_requests() -> Iterator[list[int]]:
-    """Note signals in a list, so that none cuts a step or a save in two."""
-    received: list[int] = []
+def _stop_requests() -> Iterator[list[float]]:
+    """Note the times of signals, so that none cuts a step or a save in two."""
+    received: list[float] = []
+
+    def note(number: int, _: object) -> None:
+        received.append(time.monotonic())
+        if received[-1] > received[0] + 2:  # the user insists; launchers repeat a signal sooner
+            os._exit(128 + number)
+
     before = {n: signal.getsignal(n) for n in STOP_SIGNALS}
     for number, handler in before.items():
         if number != signal.SIGHUP or handler != signal.SIG_IGN:  # nohup ignores it
-            signal.signal(number, lambda number, _: received.append(number))
+            signal.signal(number, note)
     try:
         yield received
     finally:

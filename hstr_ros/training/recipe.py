@@ -84,7 +84,7 @@ def make_recipe(config: Path | None, flags: Mapping[str, Any]) -> Recipe:
 def _read(path: Path) -> dict[str, Any]:
     try:
         with path.open("rb") as file:
-            values = yaml.safe_load(file) or {}
+            values = yaml.safe_load(file)
     except OSError as error:
         raise HstrError(f"cannot read {path} ({error.strerror}): name a YAML recipe") from None
     except (yaml.YAMLError, ValueError) as error:
