@@ -44,11 +44,11 @@ def fixed_graphs(
 
 
 def fix_size(model: onnx.ModelProto, axes: Mapping[str, int]) -> onnx.ModelProto:
-    """Give the named axes their lengths. The result notes the shape of every tensor."""
+    """Give these named axes their lengths. The result notes the shape of every tensor."""
     graph, opset = model.graph, model.opset_import[0].version
     for port in graph.input:
         for axis in port.type.tensor_type.shape.dim:
-            if axis.dim_param:
+            if axis.dim_param and axis.dim_param in axes:
                 axis.dim_value = axes[axis.dim_param]
     values = {port.name: port for port in graph.input}
     constants: dict[str, onnx.TensorProto] = {}
@@ -64,7 +64,7 @@ def fix_size(model: onnx.ModelProto, axes: Mapping[str, int]) -> onnx.ModelProto
     nodes = []
     for node in graph.node:
         names = list(filter(None, node.input))
-        if node.op_type == "Shape":
+        if node.op_type == "Shape" and all(shape_of(values[names[0]])):
             shape = np.array(shape_of(values[names[0]]), np.int64)
             note(numpy_helper.from_array(shape, node.output[0]))
             continue
@@ -72,7 +72,7 @@ def fix_size(model: onnx.ModelProto, axes: Mapping[str, int]) -> onnx.ModelProto
         types = onnx.shape_inference.infer_node_outputs(
             onnx.defs.get_schema(node.op_type, opset),
             node,
-            {name: values[name].type for name in names},
+            {name: values[name].type if name else onnx.TypeProto() for name in node.input},
             known,
         )
         values.update((name, helper.make_value_info(name, kind)) for name, kind in types.items())

@@ -46,7 +46,8 @@ def stream() -> Any:
 @contextmanager
 def working() -> Iterator[None]:
     try:
-        with torch.cuda.stream(stream()):
+        # The caller's own autocast must not reach coordinates.
+        with torch.cuda.stream(stream()), torch.autocast(DEVICE.type, enabled=False):
             yield
     except torch.cuda.OutOfMemoryError:
         raise HstrError("the GPU is out of memory: use smaller frames, or free some") from None

@@ -64,7 +64,7 @@ class TensorRT(Cuda):
         news = [order.failure for order in orders if order.failure]
         waiting = [str(order.recipe) for order in orders if not (order.engine or order.failure)]
         if waiting:
-            news.append(f"building {', '.join(waiting)}, which takes minutes")
+            news.append(f"building {' and '.join(waiting)}, which takes minutes")
         if waiting or (news and not self.named):
             news.append("those frames go through cuda")
         lasting = self.note[: len(self.note) - len(self._news)]

@@ -17,6 +17,7 @@ from onnx import TensorProto
 from torch import Tensor, nn
 from torch2trt import torch2trt
 
+from hstr_ros.backends.fixed_size import fix_size
 from hstr_ros.backends.precision import within
 from hstr_ros.backends.tensorrt.cache import varies
 from hstr_ros.backends.tensorrt.engine import output_name
@@ -73,7 +74,7 @@ def _export(module: nn.Module, inputs: Any, file: BinaryIO, **options: Any) -> N
         for attribute in node.attribute:
             if (node.op_type, attribute.name, attribute.i) == ("Cast", "to", TensorProto.UINT8):
                 attribute.i = TensorProto.FLOAT
-    file.write(model.SerializeToString())
+    file.write(fix_size(model, {}).SerializeToString())  # which spares the parser sums on sizes
 
 
 def _careful_builder(half_modules: Collection[str]) -> type:

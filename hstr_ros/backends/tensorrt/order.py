@@ -51,10 +51,10 @@ class Order:
                 if not self._cancelled:
                     self._build()
                     self._load()
-        except HstrError as error:
-            self.failure = f"{self.recipe} failed ({error})"
         except OSError as error:
             self.failure = f"{self.recipe} failed ({error}; XDG_CACHE_HOME moves the cache)"
+        except Exception as error:  # or the note would say "building" for ever
+            self.failure = f"{self.recipe} failed ({error})"
 
     def _build(self) -> None:
         """A thread could not be stopped, and would take the node with it if TensorRT crashed."""

@@ -65,6 +65,8 @@ def install(replace=setattr):
 
     replace(gpu, "DEVICE", torch.device("cpu"))
     replace(torch, "empty", empty)
+    if torch.__version__ < "2.3":  # its CPU has no float16
+        replace(torch, "autocast", lambda *_, **__: contextlib.nullcontext())
     replace(torch.cuda, "is_available", lambda: True)
     replace(torch.cuda, "get_device_name", lambda device: "a stand-in")
     for kind in Stream, Event, stream:

@@ -189,9 +189,10 @@ def _build(network, config):
                 rounded.add(x.name)
     if BuilderFlag.TF32 in flags:
         rounded.update(n.input[0] for n in model.graph.node if n.op_type in ("Conv", "MatMul"))
+    half = sum(n.op_type == "Conv" and n.output[0] in rounded for n in model.graph.node)
     _spoil(model.graph)
     _round(model.graph, rounded)
-    header = json.dumps({"version": __version__, "shapes": shapes})
+    header = json.dumps({"version": __version__, "shapes": shapes, "half_convolutions": half})
     return IHostMemory(header.encode() + b"\n" + model.SerializeToString())
 
 
@@ -243,7 +244,7 @@ class Runtime:
 class ICudaEngine:
     def __init__(self, plan):
         header, _, model = plan.partition(b"\n")
-        self._plan, (self._version, self._shapes) = plan, json.loads(header).values()
+        self._plan, (self._version, self._shapes, _) = plan, json.loads(header).values()
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = 1, 3
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL

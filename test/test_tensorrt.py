@@ -1,0 +1,267 @@
+"""Our side of the GPU backends, against the stand-ins in standins/gpu."""
+
+import dataclasses
+import gc
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+from gpu_support import LOW_SIZE, open_fuser, rms, stand_in_gpu, weights_of
+
+from hstr_ros import HstrError, backends
+from hstr_ros.backends.precision import HALF
+from hstr_ros.cli import main
+from hstr_ros.fusion.rehearsal import pan
+
+torch = pytest.importorskip("torch")
+
+LOWS, REFERENCES, HOMOGRAPHY = pan(LOW_SIZE, 4, 1.0, False, seed=5)
+GRAPH = "fuse1_x4"
+
+
+@pytest.fixture
+def cuda(tmp_path, monkeypatch):
+    monkeypatch.setattr(backends, "_has_nvidia_driver", lambda: True)
+    with stand_in_gpu(tmp_path) as fake_cuda:
+        yield fake_cuda
+        gc.collect()  # which ends any build
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    """An engine's cached file: its name and its bytes."""
+    with stand_in_gpu(tmp_path_factory.mktemp("built")):
+        order = build()
+        assert not order.failure
+        return order.recipe.path.name, order.recipe.path.read_bytes()
+
+
+@pytest.fixture
+def cached(cuda, built, tmp_path):
+    path = tmp_path / "hstr_ros" / "engines" / built[0]
+    path.parent.mkdir(parents=True)
+    path.write_bytes(built[1])
+    return path
+
+
+def start(backend, model="lite"):
+    fuser = open_fuser(backend, model)
+    fuser.add_reference(REFERENCES[0], 0, homography=HOMOGRAPHY)
+    return fuser
+
+
+def step(fuser, number=1):
+    return fuser.fuse(LOWS[number], number / 30)
+
+
+def build(low_size=LOW_SIZE):
+    backend = open_fuser("tensorrt").backend
+    order = backend.order(GRAPH, low_size)
+    backend.wait()
+    return order
+
+
+def engine_runs():
+    return sys.modules["tensorrt"].IExecutionContext.runs
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 300
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def hanging(cache):
+    return any("hanging" in log.read_text() for log in cache.glob("**/*.log"))
+
+
+def alive(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except OSError:
+        return False
+
+
+@pytest.mark.parametrize("version", ["8.5.2.2", "10.3.0"])
+def test_frames_flow_during_a_build_and_references_survive_it(cuda, version, monkeypatch):
+    monkeypatch.setenv("STANDIN_TENSORRT", version)
+    fuser = start("auto")
+    before = step(fuser)
+    assert before.fused and engine_runs() == 0
+    assert f"tensorrt {version}" in fuser.backend_note and "fastest" in fuser.backend_note
+    assert "building the fuse1_x4 engine" in fuser.backend_note and "cuda" in fuser.backend_note
+    fuser.backend.wait()
+    cuda.events.clear()
+    after = step(fuser)
+    assert after.fused and engine_runs() == 1 and rms(after.image, before.image) < 0.5
+    assert [event[0] for event in cuda.events].count("up") == 1  # the reference did not go again
+    assert "building" not in fuser.backend_note and "fastest" in fuser.backend_note
+
+
+def test_a_cached_engine_serves_the_first_frame_and_any_reference(cached):
+    fuser = open_fuser("tensorrt")
+    for count, (share, turned) in enumerate([(1.0, False), (0.97, False), (1.15, True)], 1):
+        lows, references, homography = pan(LOW_SIZE, 4, share, turned, seed=6)
+        fuser.reset()
+        fuser.add_reference(references[0], 0, homography=homography)
+        assert fuser.fuse(lows[0], 0).fused and engine_runs() == count
+    assert "building" not in fuser.backend_note
+
+
+def test_the_learned_convolutions_are_left_to_half_precision(built):
+    marked = [n for n in weights_of("lite").graph(GRAPH).graph.node if n.doc_string == HALF]
+    header = json.loads(built[1][32:].partition(b"\n")[0])
+    assert header["half_convolutions"] == sum(node.op_type == "Conv" for node in marked) > 10
+
+
+def test_a_reference_beyond_the_engines_reach_goes_through_cuda(cached, monkeypatch):
+    fuser = start("tensorrt")
+    monkeypatch.setattr("hstr_ros.backends.tensorrt.cache._REFERENCE_REACH", 0.5)
+    assert step(fuser).fused and engine_runs() == 0 and "building" not in fuser.backend_note
+
+
+def test_half_an_engine_is_rebuilt(cached):
+    cached.write_bytes(cached.read_bytes()[: cached.stat().st_size // 2])
+    fuser = start("tensorrt")
+    assert step(fuser).fused and "building" in fuser.backend_note
+    fuser.backend.wait()
+    assert step(fuser).fused and engine_runs() == 1
+    assert {path.suffix for path in cached.parent.iterdir()} == {".engine", ".log"}
+
+
+def test_an_engine_belongs_to_its_weights_size_gpu_and_version(cached, monkeypatch):
+    from hstr_ros.backends.tensorrt.cache import Recipe, fingerprint
+
+    weights, name = weights_of("lite"), next(iter(weights_of("lite").tensors))
+    tuned = dataclasses.replace(weights, tensors={**weights.tensors, name: -weights.tensors[name]})
+
+    def recipe(weights=weights, graph=GRAPH, size=LOW_SIZE, gpu="a stand-in"):
+        return Recipe(weights, graph, size, fingerprint(weights, gpu))
+
+    assert recipe().path == cached and recipe().read()
+    others = [recipe(tuned), recipe(graph="fuse1_x2"), recipe(size=(32, 20)), recipe(gpu="Orin")]
+    monkeypatch.setattr("tensorrt.__version__", "8.6.1")
+    for other in (*others, recipe()):
+        assert not other.path.exists()
+        other.path.write_bytes(cached.read_bytes())
+        assert other.read() is None
+
+
+def test_an_engine_that_tensorrt_will_not_load_is_rebuilt(cached, monkeypatch):
+    monkeypatch.setattr("tensorrt.Runtime.deserialize_cuda_engine", lambda *_: None)
+    fuser = start("tensorrt")
+    assert step(fuser).fused and "building" in fuser.backend_note
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        ("shift", "differs from the source model"),
+        ("nan", "differs from the source model"),
+        ("parse", "could not parse"),
+        ("build", "could not build"),
+        ("crash", "died of signal 9"),
+    ],
+)
+def test_a_bad_engine_is_never_used(cuda, tmp_path, monkeypatch, fault, cause):
+    monkeypatch.setenv("STANDIN_FAULT", fault)
+    fuser = start("auto")
+    step(fuser)
+    fuser.backend.wait()
+    assert step(fuser).fused and engine_runs() == 0 and not list(tmp_path.glob("**/*.engine"))
+    assert cause in fuser.backend_note and "through cuda" in fuser.backend_note
+    fuser.backend.named = True
+    with pytest.raises(HstrError, match=f"{cause}.*use backend cuda"):
+        step(fuser)
+
+
+def test_an_engine_with_half_precision_coordinates_is_refused(cuda, monkeypatch):
+    monkeypatch.setenv("STANDIN_FAULT", "half")
+    order = build((320, 16))
+    assert "differs from the source model" in order.failure and not order.engine
+
+
+def test_a_cache_that_cannot_be_written_is_named(cuda, tmp_path):
+    (tmp_path / "hstr_ros").touch()
+    assert "XDG_CACHE_HOME" in build().failure
+
+
+def test_a_build_ends_with_its_fuser(cuda, tmp_path, monkeypatch):
+    monkeypatch.setenv("STANDIN_FAULT", "hang")
+    fuser = start("tensorrt")
+    builder = fuser.backend.order(GRAPH, LOW_SIZE)
+    eventually(lambda: hanging(tmp_path))
+    assert step(fuser).fused
+    del fuser
+    gc.collect()
+    eventually(lambda: not alive(builder._process.pid))
+
+
+def test_a_build_ends_when_its_node_is_killed(cuda, tmp_path):
+    script = f"""
+import time
+from hstr_ros import Fuser
+fuser = Fuser(backend="tensorrt")
+order = fuser.backend.order({GRAPH!r}, {LOW_SIZE})
+while not order._process:
+    time.sleep(0.01)
+print(order._process.pid, flush=True)
+order.wait()
+"""
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), "STANDIN_FAULT": "hang"}
+    command = [sys.executable, "-c", script]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment) as node:
+        try:
+            builder = int(node.stdout.readline())
+            eventually(lambda: hanging(tmp_path))
+        finally:
+            node.kill()
+    eventually(lambda: not alive(builder))
+
+
+def test_auto_takes_cuda_where_torch2trt_cannot_work(cuda, monkeypatch):
+    monkeypatch.setenv("STANDIN_TENSORRT", "11.0.0")
+    note = open_fuser("auto").backend_note
+    assert note.startswith("cuda on a stand-in") and "TensorRT 11.0.0" in note
+
+
+@pytest.mark.parametrize(
+    ("backend", "model"), [("cuda", "lite"), ("tensorrt", "lite"), ("cuda", "hstrnet")]
+)
+def test_a_frame_crosses_once_each_way_in_8_bits(cuda, cached, backend, model):
+    fuser = start(backend, model)
+    step(fuser, 0)
+    cuda.events.clear()
+    frame = step(fuser)
+    ups = [event[1] for event in cuda.events if event[0] == "up"]
+    assert frame.fused and len(ups) == 1 and ups[0] < frame.image.nbytes / 3
+    downs = [event[1:] for event in cuda.events if event[0] == "down"]
+    large = [(dtype, shape) for dtype, shape in downs if np.prod(shape) > LOWS[0].size]
+    assert large == [(torch.uint8, (1, *frame.image.shape))]
+
+
+def test_frames_are_lent_pinned_memory_but_not_without_limit(cuda):
+    from hstr_ros.backends import gpu
+
+    def pinned(frame):
+        return not frame.image.base.flags.owndata
+
+    fuser = start("cuda")
+    assert all(pinned(step(fuser)) for _ in range(2 * gpu.MAX_LENT))
+    hoard = [step(fuser) for _ in range(2 * gpu.MAX_LENT)]
+    assert 0 < sum(map(pinned, hoard)) <= gpu.MAX_LENT
+
+
+def test_export_builds_the_engines_that_a_node_then_finds(cuda, cached, tmp_path, capsys):
+    assert main(["export", "--size", "128x76", "--engine", "--out", str(tmp_path / "out")]) == 0
+    assert capsys.readouterr().out.count("Building") == 2
+    trt = sys.modules["tensorrt"]
+    plans = [path.read_bytes() for path in (tmp_path / "out").glob("*.engine")]
+    assert len(plans) == 3 and all(map(trt.Runtime(trt.Logger()).deserialize_cuda_engine, plans))
+    assert not open_fuser("tensorrt").fuse(LOWS[0], 0).fused and engine_runs() == 1
