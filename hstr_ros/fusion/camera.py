@@ -146,6 +146,9 @@ class ReferenceCamera:
     ) -> bool:
         """Fill in `reference.prepared`. False when a doubtful homography does not fit."""
         image, matrix = fit_to_output(reference.image, homography, size_of(low.image), self._scale)
+        if size_of(image) == (1, 1):  # it has no detail, and OpenCV 4.5.4 cannot warp it
+            reference.prepared = None
+            return True
         pair = Pair(image, homography @ np.linalg.inv(matrix), low)
         if doubtful and pair.agreement() < 0.6:
             return False
