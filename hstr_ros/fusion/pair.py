@@ -28,7 +28,7 @@ class Pair:
             cv2.blur(image, (side, side)), homography, low_size, borderMode=cv2.BORDER_REPLICATE
         )
         self._inside = footprint(size, homography, low_size)
-        self._points = np.dstack(np.indices(low.grey.shape, np.float32)[::-1])
+        self._points = np.dstack(np.meshgrid(*(np.arange(n, dtype=np.float32) for n in low_size)))
 
     @property
     def usable(self) -> np.ndarray:

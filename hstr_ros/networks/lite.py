@@ -10,6 +10,7 @@ from __future__ import annotations
 from functools import partial
 from typing import Any, Sequence
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -17,7 +18,13 @@ from torch import Tensor, nn
 from hstr_ros.fusion.optics import CELL, SCALES
 from hstr_ros.networks.graph import Graph, Input, Network, apart
 from hstr_ros.networks.lite_alignment import UNIT, Aligned, align, planes, prepare
-from hstr_ros.networks.sampling import enlarge, from_cells, pad_edge, regrid
+from hstr_ros.networks.sampling import (
+    constant,
+    enlarge_by_convolution,
+    from_cells,
+    pad_edge,
+    regrid,
+)
 
 _CELLS = 3 * CELL * CELL
 
@@ -36,54 +43,62 @@ class Block(nn.Module):
 class Side(nn.Module):
     """The layers that one reference has to itself."""
 
-    def __init__(self, width: int, wide: int) -> None:
+    def __init__(self, width: int) -> None:
         super().__init__()
         self.detail = nn.Conv2d(_CELLS, width, 1, bias=False)
-        self.evidence = nn.Conv2d(4, width, 3, padding=1)
-        self.mask = nn.Conv2d(wide, _CELLS, 1)
+        self.evidence = nn.Conv2d(5, width, 3, padding=1, bias=False)
+        self.mask = nn.Conv2d(width, _CELLS, 1)
 
 
 class Trunk(nn.Module):
-    """The learned part: a mask for each reference's detail, and a residual."""
+    """The learned part: a mask for each reference's detail, and then a residual.
+
+    The residual sees the masked detail, so it can make the sum agree with the low frame.
+    """
 
     def __init__(self, width: int) -> None:
         super().__init__()
         wide = width * 3 // 2
         self.low = nn.Conv2d(4, width, 3)
         # A live frame has one side, and does not pay for the second.
-        self.sides = nn.ModuleList(Side(width, wide) for _ in range(2))
+        self.sides: Any = nn.ModuleList(Side(width) for _ in range(2))
         self.before = Block(width)
         self.down = nn.Conv2d(width, wide, 3, 2, 1)
         self.context = Block(wide)
         self.up = nn.Conv2d(wide, width, 1)
         self.after = Block(width)
-        self.last = nn.Sequential(
-            nn.Conv2d(width, width, 3, padding=1), nn.ReLU(), nn.Conv2d(width, wide, 3, padding=1)
-        )
-        self.residual = nn.Conv2d(wide, _CELLS, 1)
+        self.masked = nn.Conv2d(_CELLS, width, 1, bias=False)
+        self.last = Block(width)
+        self.residual = nn.Conv2d(width, _CELLS, 3, padding=1)
         self.residual.weight.data *= 0.1
 
     def forward(
-        self, low: Tensor, blur: Tensor, sides: Sequence[Aligned], scale: int
+        self, padded: Tensor, told: Tensor, sides: Sequence[Aligned], scale: int
     ) -> tuple[Tensor, Tensor]:
-        padded = pad_edge(low)
-        x = self.low(torch.cat([padded - 128 / UNIT, 0 * padded[:, :1] + blur / 3], 1))
-        own: list[Any] = list(self.sides)
-        for side, layers in zip(sides, own):
-            seen = layers.detail(regrid(side.detail, scale, CELL)) + layers.evidence(side.evidence)
-            x = x + seen * side.inside
+        x = self.low(told)
+        for side, layers in zip(sides, self.sides):
+            x = x + layers.detail(regrid(side.detail, scale, CELL)) + layers.evidence(side.evidence)
         x = self.before(x)
         context = self.up(self.context(self.down(x).relu()))
-        x = x + F.interpolate(context, scale_factor=2.0)[..., : x.shape[2], : x.shape[3]]
-        x = self.last(self.after(x))
-        change = regrid(self.residual(x), CELL, scale)
-        taken = 0 * change[:, :1].float()  # not zeros, so that an overflow shows
-        for side, layers in zip(sides, own):
-            logits = regrid(layers.mask(x), CELL, scale)
-            mask = torch.sigmoid(logits) * (1.1 * side.inside)  # 1 must be within reach
-            change = change + mask * side.detail
-            taken = taken + mask.mean(1, keepdim=True)
-        return enlarge(padded, scale).float() + change, taken
+        context = F.interpolate(context, scale_factor=2.0)[..., : x.shape[2], : x.shape[3]]
+        x = self.after(x + context)
+        details, taken = [], []
+        for side, layers in zip(sides, self.sides):
+            mask = 1.1 * torch.sigmoid(regrid(layers.mask(x), CELL, scale))  # 1 is within reach
+            details.append(mask * side.detail)
+            taken.append(_average(mask, 3 * scale**2) * side.inside)
+        if details:
+            details = [sum(details[1:], details[0])]
+            x = x + self.masked(regrid(details[0], scale, CELL))
+        x = self.last(x)
+        change = sum(details, regrid(self.residual(x), CELL, scale))
+        overflow = 0 * _average(x, self.low.out_channels)  # NaN, which 8-bit pixels would hide
+        return enlarge_by_convolution(padded, scale).float() + change, sum(taken, overflow)
+
+
+def _average(x: Tensor, channels: int) -> Tensor:
+    """As a convolution, this leaves the channels last in memory, and saves reordering them."""
+    return F.conv2d(x, constant(np.full((1, channels, 1, 1), 1 / channels), x)).float()
 
 
 class Pixels(nn.Module):
@@ -110,7 +125,13 @@ class Lite(Network):
 
         Returns the output's cells, and how much detail each low pixel took (N x 1 x h x w).
         """
-        cells, taken = self.trunk(low, blur.view(-1, 1, 1, 1), sides, scale)
+        padded = pad_edge(low)
+        told = torch.cat([padded - 128 / UNIT, 0 * padded[:, :1] + blur.view(-1, 1, 1, 1) / 3], 1)
+        sides = [
+            Aligned(detail * inside, torch.cat([evidence * inside, inside], 1), inside)
+            for detail, evidence, inside in sides
+        ]
+        cells, taken = self.trunk(padded, told, sides, scale)
         return cells, taken
 
     def fuse(self, scale: int, low: Tensor, blur: Tensor, *sides: Tensor) -> tuple[Tensor, Tensor]:
@@ -128,9 +149,9 @@ class Lite(Network):
         image: Input = torch.uint8, (1, *reference, 3)
         side: dict[str, Input] = {
             "sharp_grey": (torch.float32, (1, 1, *reference)),
-            "sharp_tint": (torch.float32, (1, 3, *reference)),
+            "sharp_tint": (torch.float32, (1, 2, *reference)),
             "soft_grey": (torch.float32, (1, 1, *reference)),
-            "soft_tint": (torch.float32, (1, 3, *reference)),
+            "soft_tint": (torch.float32, (1, 2, *reference)),
             "flow": (torch.float32, (1, *size, 2)),
             "homography": (torch.float32, (1, 3, 3)),
         }

@@ -26,6 +26,7 @@ from hstr_ros.networks.sampling import (
 )
 
 UNIT = 32  # grey levels; a power of two, so that half precision holds 8-bit pixels exactly
+_BLUE, _GREEN, _RED = 0.25, 0.45, 0.3  # shares of grey
 _FAR = (4, 0), (-4, 0), (0, 4), (0, -4)
 _NEAR = (1, 1), (1, -1), (-1, 1), (-1, -1)
 _DAMPING = 5 / UNIT**2  # where the squared gradient is less, the flow stays smooth
@@ -45,15 +46,15 @@ def planes(image: Tensor) -> Tensor:
 
 
 def grey(image: Tensor) -> Tensor:
-    return 0.25 * image[:, :1] + 0.45 * image[:, 1:2] + 0.3 * image[:, 2:]
+    return _BLUE * image[:, :1] + _GREEN * image[:, 1:2] + _RED * image[:, 2:]
 
 
 def prepare(sharp: Tensor, soft: Tensor) -> list[Tensor]:
-    """Split each 8-bit image into grey, and the tint that is left. Done once per reference."""
+    """Split each 8-bit image into grey, and the blue and red that are left. Once per reference."""
     parts = []
     for image in planes(sharp), planes(soft):
         brightness = grey(image)
-        parts += [brightness, image - brightness]
+        parts += [brightness, image[:, ::2] - brightness]
     return parts
 
 
@@ -74,7 +75,9 @@ def _sample(image: Tensor, grid: Tensor) -> Tensor:
 def _sample_colour(brightness: Tensor, tint: Tensor, grid: Tensor) -> Tensor:
     """Bilinear sampling would blur the very detail that is wanted, but the tint has little."""
     cubic = F.grid_sample(brightness, grid, "bicubic", "border", False)
-    return cubic + F.grid_sample(tint, grid, "bilinear", "border", False)
+    blue, red = F.grid_sample(tint, grid, "bilinear", "border", False).split(1, 1)
+    green = -(_BLUE / _GREEN) * blue - (_RED / _GREEN) * red
+    return torch.cat([cubic + blue, cubic + green, cubic + red], 1)
 
 
 def _inside(grid: Tensor) -> Tensor:
@@ -146,7 +149,7 @@ def align(
     padded = padded + pad_edge(shift)
     grid = padded[..., 1:-1, 1:-1]
     seen = _sample_colour(soft_grey, soft_tint, grid.permute(0, 2, 3, 1))
-    full_grid = from_cells(enlarge(padded, scale, channels=2), scale, channels=2)
+    full_grid = from_cells(enlarge(padded, scale), scale, channels=2)
     warped = _sample_colour(sharp_grey, sharp_tint, full_grid)
     detail = to_cells(warped, scale) - enlarge(pad_edge(seen), scale)
     difference = UNIT * (low - seen)

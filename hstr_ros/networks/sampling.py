@@ -62,14 +62,14 @@ def to_cells(image: Tensor, scale: int) -> Tensor:
     """N x C x H x W to cells."""
     n, channels, height, width = image.shape
     image = image.reshape(n, channels, height // scale, scale, width // scale, scale)
-    return image.permute(0, 2, 4, 3, 5, 1).flatten(3).permute(0, 3, 1, 2)
+    return image.permute(0, 3, 5, 1, 2, 4).flatten(1, 3)
 
 
 def from_cells(cells: Tensor, scale: int, channels: int = 3) -> Tensor:
     """Cells to N x H x W x C."""
     n, _, height, width = cells.shape
-    rows = cells.permute(0, 2, 3, 1).reshape(n, height, width, scale, scale * channels)
-    return rows.transpose(2, 3).reshape(n, height * scale, width * scale, channels)
+    rows = cells.reshape(n, scale, scale * channels, height, width).permute(0, 3, 1, 4, 2)
+    return rows.reshape(n, height * scale, width * scale, channels)
 
 
 def _by_area(source: int, target: int) -> np.ndarray:
@@ -77,15 +77,24 @@ def _by_area(source: int, target: int) -> np.ndarray:
     return np.asarray(shared / source)
 
 
-def enlarge(padded: Tensor, scale: int, channels: int = 3) -> Tensor:
-    """Enlarge N x C x (h+2) x (w+2) bilinearly, into cells.
-
-    Every weight is a multiple of 1/256, which half precision holds exactly.
-    """
+def _taps(scale: int) -> np.ndarray:
+    """Bilinear weights, scale x 3. All are sixteenths, which half precision holds exactly."""
     places = (np.arange(CELL)[:, None] + 0.5) / CELL - 0.5
-    taps = _by_area(CELL, scale) @ np.maximum(0, 1 - np.abs(places - [-1, 0, 1]))
-    kernel = np.einsum("ay,bx,cd->abcdyx", taps, taps, np.eye(channels))
-    return convolve(padded, constant(kernel.reshape(-1, channels, 3, 3), padded))
+    return np.asarray(_by_area(CELL, scale) @ np.maximum(0, 1 - np.abs(places - [-1, 0, 1])))
+
+
+def enlarge(padded: Tensor, scale: int) -> Tensor:
+    """Enlarge N x C x (h+2) x (w+2) bilinearly, into cells."""
+    a, b, c = (constant(taps.reshape(-1, 1, 1, 1), padded) for taps in _taps(scale).T)
+    x = padded[:, None]
+    x = (a * x[..., :-2] + b * x[..., 1:-1] + c * x[..., 2:]).flatten(1, 2)[:, None]
+    return (a * x[..., :-2, :] + b * x[..., 1:-1, :] + c * x[..., 2:, :]).flatten(1, 2)
+
+
+def enlarge_by_convolution(padded: Tensor, scale: int) -> Tensor:
+    """The same for colour. Among other convolutions, this form saves reordering the channels."""
+    kernel = np.einsum("ay,bx,cd->abcdyx", _taps(scale), _taps(scale), np.eye(3))
+    return convolve(padded, constant(kernel.reshape(-1, 3, 3, 3), padded))
 
 
 def regrid(cells: Tensor, source: int, target: int) -> Tensor:

@@ -80,12 +80,12 @@ class Footage:
         return len(self.stills) + sum(max(1, length // 7) for length in lengths)
 
     def still(self, rng: Random) -> np.ndarray:
-        if (self.stills or self.videos) and rng.random() < 0.87:
+        if (self.stills or self.videos) and rng.random() < 0.67:
             if self.stills:
                 return _read_still(self.stills[rng.integers(len(self.stills))])
             clip = self.clip(rng)
             return _bounded(clip[int(rng.integers(len(clip)))])
-        if len(self._generated) < 4 or rng.random() < 0.05:
+        if len(self._generated) < 4 or rng.random() < 0.04:
             self._generated = [shapes(rng), *self._generated[:_HELD]]
         return self._generated[rng.integers(len(self._generated))]
 

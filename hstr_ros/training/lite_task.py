@@ -24,7 +24,7 @@ from hstr_ros.training.recipe import Recipe
 Batch = Dict[str, Tensor]
 
 _POOL = 1500  # scenes: making one costs as much as training on five crops, so each is reused
-_FLOOR = (1.2 / UNIT) ** 2  # errors under about a level are not worth chasing
+_FLOOR = (2.5 / UNIT) ** 2  # or the logarithm would chase tiny errors in flat crops
 
 
 class LiteTask:
@@ -88,7 +88,7 @@ class LiteTask:
             crop[name] = crop[name][first : first + sides]
         crop["inside"] = crop["inside"].clone()
         for inside in crop["inside"][..., 0]:
-            if rng.random() < 0.2 / sides:
+            if rng.random() < 0.25 / sides:
                 inside.zero_()
             elif rng.random() < 0.08:  # the edge of a narrow camera's view
                 ramp = torch.arange(side) - rng.uniform(0, side)

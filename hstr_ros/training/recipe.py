@@ -34,7 +34,7 @@ class Recipe:
     settings: dict[str, Any] = field(default_factory=dict)  # the network's own arguments
     data: list[str] = field(default_factory=list)
     weights: str = ""  # to start from
-    steps: int = _number(30_000, 1, 10**9, "how many batches to learn from")
+    steps: int = _number(20_000, 1, 10**9, "how many batches to learn from")
     epochs: float = _number(0.0, 0, 10**6, "passes over the data, in place of steps")
     batch: int = _number(16, 1, 1024, "crops in a batch, for each process")
     crop: int = _number(160, 32, 2048, "the side of a crop, in output pixels")

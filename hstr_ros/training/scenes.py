@@ -48,7 +48,8 @@ def shapes(rng: Random, side: int = 640) -> np.ndarray:
 
 
 def _detail(image: np.ndarray) -> float:
-    return float(np.abs(np.diff(image[::8, ::2, 1].astype(np.int16))).sum())
+    """High for strong edges, which can be learned, more than for grain, which cannot."""
+    return float(np.square(np.square(np.diff(image[::4, ::2, 1].astype(np.float32)))).sum())
 
 
 def crop(rng: Random, frames: Sequence[np.ndarray], size: Size) -> list[np.ndarray]:
