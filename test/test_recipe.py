@@ -29,7 +29,8 @@ def test_defaults_and_the_gentler_rate_of_fine_tuning():
 def test_yaml_as_editors_save_it(tmp_path, encoding, newline):
     lines = ["rate: 1e-5  ", "", "steps: 3e4", "batch: '8'", "optimizer: Adam", "data: vidéos"]
     (tmp_path / "r.yaml").write_bytes(newline.join([*lines, "weights:"]).encode(encoding))
-    expected = Recipe(rate=1e-5, batch=8, optimizer="adam", data=[str(tmp_path / "vidéos")])
+    data = [str(tmp_path / "vidéos")]
+    expected = Recipe(rate=1e-5, steps=30_000, batch=8, optimizer="adam", data=data)
     assert make_recipe(tmp_path / "r.yaml", {}) == expected
 
 
