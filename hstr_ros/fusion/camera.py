@@ -24,7 +24,9 @@ MAX_MISSES = 2
 SAME_TIME = 1e-3  # seconds
 _STILL = 0.02  # seconds within which the view moves too little to change its colours
 _MIN_OVERLAP = 16  # low pixels
-_BLUR_EVERY = 8  # references; a lens changes slowly
+_FITS = 0.75  # the agreement above which a borrowed homography is close enough for the flow
+# Counts of references. Each of the first few is measured in full; after that, a rig changes slowly.
+_FIRST, _REGISTER_EVERY, _BLUR_EVERY = 3, 4, 8
 
 
 class ReferenceCamera:
@@ -113,46 +115,43 @@ class ReferenceCamera:
         if reference.settled and reference.homography is None:
             return
         low, size = history.nearest(reference.stamp), size_of(reference.image)
-        given = min(reversed(self._given), key=lambda g: abs(g[0] - reference.stamp), default=None)
-        if reference.settled:
-            homography = reference.homography
-        elif given:
-            homography = given[1]
-        elif not reached and self._last and self._last[0] == size:
-            homography = self._last[1]
-        else:
-            homography = self._register(reference, low)
-        if homography is not None:
-            # A homography given for another reference is out of date once the camera has turned.
-            doubtful = reached and given is not None and abs(given[0] - reference.stamp) > SAME_TIME
-            if not self._make(reference, homography, low, reached, doubtful):
-                homography = self._register(reference, low, guess=homography)
-                if homography is not None:
-                    self._make(reference, homography, low, reached, doubtful=False)
+        homography, borrowed = self._known(reference, reached)
+        # One borrowed from another reference is out of date once the camera has turned.
+        if homography is None or not self._make(reference, homography, low, reached, borrowed):
+            found = self._registrar.update(reference.image, low.image, guess=homography)
+            homography = found.homography if found else None
+            if homography is not None:
+                self._make(reference, homography, low, reached, borrowed=False)
         if homography is None or reference.prepared is None:
             homography = reference.prepared = None
         else:
             self._last = size, homography
         reference.homography, reference.settled = homography, reached
 
-    def _register(
-        self, reference: Reference, low: Low, guess: np.ndarray | None = None
-    ) -> np.ndarray | None:
-        found = self._registrar.update(reference.image, low.image, guess)
-        return found.homography if found else None
+    def _known(self, reference: Reference, reached: bool) -> tuple[np.ndarray | None, bool]:
+        """A homography that needs no registration, and whether it is another reference's."""
+        if reference.settled:
+            return reference.homography, False
+        if self._given:
+            stamp, matrix = min(reversed(self._given), key=lambda g: abs(g[0] - reference.stamp))
+            return matrix, abs(stamp - reference.stamp) > SAME_TIME
+        due = reached and (self._count < _FIRST or self._count % _REGISTER_EVERY == 1)
+        if self._last and self._last[0] == size_of(reference.image) and not due:
+            return self._last[1], True
+        return None, False
 
     def _make(
-        self, reference: Reference, homography: np.ndarray, low: Low, reached: bool, doubtful: bool
+        self, reference: Reference, homography: np.ndarray, low: Low, reached: bool, borrowed: bool
     ) -> bool:
-        """Fill in `reference.prepared`. False when a doubtful homography does not fit."""
+        """Fill in `reference.prepared`. False when a borrowed homography does not fit."""
         image, matrix = fit_to_output(reference.image, homography, size_of(low.image), self._scale)
         if size_of(image) == (1, 1):  # it has no detail, and OpenCV 4.5.4 cannot warp it
             reference.prepared = None
             return True
         pair = Pair(image, homography @ np.linalg.inv(matrix), low)
-        if doubtful and pair.agreement() < 0.6:
+        if borrowed and reached and pair.agreement() < _FITS:
             return False
-        wants_blur = reached and (self._count < 3 or self._count % _BLUR_EVERY == 0)
+        wants_blur = reached and (self._count < _FIRST or self._count % _BLUR_EVERY == 0)
         self._count += reached
         if wants_blur or abs(low.stamp - reference.stamp) > _STILL:
             pair.follow(self._flow)

@@ -49,8 +49,9 @@ class LiteRunner:
     def _matches(self, low: Low, side: Prepared, taken: np.ndarray) -> bool:
         """Any two blank areas agree, so a doubtful reference is judged by the frame's edges."""
         edges = cv2.convertScaleAbs(cv2.Laplacian(low.grey, cv2.CV_16S)) > _EDGE
-        at_edges = taken[edges & (side.inside > 0)]
-        if len(at_edges) < 50 or np.count_nonzero(at_edges > 0.4) > len(at_edges) / 4:
+        edges &= side.inside > 0
+        count = np.count_nonzero(edges)
+        if count < 50 or np.count_nonzero(edges & (taken > 0.4)) > count / 4:
             return True
         return bool(find_overlap(low.grey, side.view, side.inside, self._flow, _CORRELATION))
 

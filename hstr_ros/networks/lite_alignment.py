@@ -29,7 +29,7 @@ UNIT = 32  # grey levels; a power of two, so that half precision holds 8-bit pix
 _BLUE, _GREEN, _RED = 0.25, 0.45, 0.3  # shares of grey
 _FAR = (4, 0), (-4, 0), (0, 4), (0, -4)
 _NEAR = (1, 1), (1, -1), (-1, 1), (-1, -1)
-_DAMPING = 5 / UNIT**2  # where the squared gradient is less, the flow stays smooth
+_DAMPING = 2 / UNIT**2  # where the squared gradient is less, the flow stays smooth
 
 
 class Aligned(NamedTuple):
@@ -126,7 +126,6 @@ def vote(
     others = [padded[..., reach + y : y - reach, reach + x : x - reach] for x, y in neighbours]
     shifts = torch.stack([shift, *others], 2)
     difference = low - _sample_each(soft, still[:, :, None] + shifts)
-    difference = difference - _mean(difference[:, :1], 7)
     weights = 1 / (_mean(difference * difference, 3) * UNIT**2 + 2)
     weights = weights * weights * weights
     return (shifts * weights[:, None]).sum(2) / weights.sum(1, keepdim=True)
