@@ -9,7 +9,7 @@ from hstr_ros.backends.base import Backend
 from hstr_ros.errors import HstrError
 from hstr_ros.weights import Weights
 
-# Fastest first: the module, its class, and how to get what it imports.
+# In the order that "auto" tries them: the module, its class, and how to get what it imports.
 BACKENDS = {
     "tensorrt": ("TensorRT", "install PyTorch, TensorRT and torch2trt, as in docs/jetson.md"),
     "cuda": ("Cuda", "install PyTorch with CUDA, as in docs/jetson.md"),
