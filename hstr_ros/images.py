@@ -44,6 +44,11 @@ def resize_matrix(source: Size, target: Size) -> np.ndarray:
     return np.array([[x, 0, (x - 1) / 2], [0, y, (y - 1) / 2], [0, 0, 1]])
 
 
+def cubic_weights(x: np.ndarray) -> np.ndarray:
+    """The kernel of `bicubic`, at distances of 0 or more."""
+    return np.where(x < 1, 1 - x * x * (2.5 - 1.5 * x), -0.5 * (x - 1) * (x - 2) ** 2 * (x < 2))
+
+
 def bicubic(image: np.ndarray, size: Size) -> np.ndarray:
     """The field's baseline resampler. OpenCV's has another kernel, and aliases when reducing."""
     return np.array(Image.fromarray(image).resize(size, Image.BICUBIC))  # type: ignore[attr-defined]

@@ -13,7 +13,7 @@ import numpy as np
 from hstr_ros import Fuser
 from hstr_ros.errors import HstrError
 from hstr_ros.evaluation.metrics import psnr
-from hstr_ros.images import Size
+from hstr_ros.images import Size, size_of
 from hstr_ros.recordings.footage import open_footage
 from hstr_ros.recordings.playback import Picture, fuse_pictures
 from hstr_ros.recordings.rig import Shot, SimulatedRig
@@ -86,7 +86,7 @@ def time_fuser(
         if round(low.stamp * RATE) % EVERY:
             scores.append(psnr(frame.image, low.origin.truth))
     timing = measure(lambda: next(results), seconds, warm_up=0)
-    size = shots[0].truth.shape[1], shots[0].truth.shape[0]
+    size = size_of(shots[0].truth)
     return Row(name, size, fuser.backend_note, timing, float(np.mean(scores)))
 
 

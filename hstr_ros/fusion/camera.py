@@ -11,7 +11,7 @@ import numpy as np
 
 from hstr_ros.fusion import optics
 from hstr_ros.fusion.flow import Flow
-from hstr_ros.fusion.history import History, Low
+from hstr_ros.fusion.history import SAME_TIME, History, Low
 from hstr_ros.fusion.pair import Pair
 from hstr_ros.fusion.reference import Prepared, Reference, fit_to_output
 from hstr_ros.images import Size, resize_matrix, size_of
@@ -21,7 +21,6 @@ from hstr_ros.registration.geometry import separation
 MAX_REFERENCES = 8
 MAX_PREPARED = 3
 MAX_MISSES = 2
-SAME_TIME = 1e-3  # seconds
 _STILL = 0.02  # seconds within which the view moves too little to change its colours
 _MIN_OVERLAP = 16  # low pixels
 _FITS = 0.75  # the agreement above which a borrowed homography is close enough for the flow

@@ -8,6 +8,7 @@ from typing import Iterable
 
 import numpy as np
 
+SAME_TIME = 1e-3  # seconds
 MAX_FRAMES = 96
 MAX_BYTES = 64 * 2**20
 
@@ -39,4 +40,4 @@ class History:
 
     def has_reached(self, stamp: float) -> bool:
         """Whether the low frame nearest to `stamp` has come."""
-        return self.frames[-1].stamp >= stamp - 1e-3
+        return self.frames[-1].stamp >= stamp - SAME_TIME

@@ -10,9 +10,8 @@ import cv2
 import numpy as np
 
 from hstr_ros.backends import Backend
-from hstr_ros.fusion.camera import SAME_TIME
 from hstr_ros.fusion.flow import Flow
-from hstr_ros.fusion.history import History, Low
+from hstr_ros.fusion.history import SAME_TIME, History, Low
 from hstr_ros.fusion.hstrnet_schemes import fuse_gap
 from hstr_ros.fusion.lite_runner import LiteRunner
 from hstr_ros.fusion.lookahead import MAX_HELD

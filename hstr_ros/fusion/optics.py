@@ -9,6 +9,8 @@ from __future__ import annotations
 import cv2
 import numpy as np
 
+from hstr_ros.images import cubic_weights
+
 CELL = 4  # the model's grid has this many points to a low pixel
 SCALES = (2, 3, 4)
 SENSOR_BLUR = 1.25
@@ -24,7 +26,7 @@ def spread(blur: float) -> np.ndarray:
     if blur > SENSOR_BLUR:
         lens = cv2.getGaussianKernel(15, (blur - SENSOR_BLUR) ** 0.5)
         return np.convolve(sensor, lens.ravel(), "same")
-    cubic = np.where(x < 1, 1 - x * x * (2.5 - 1.5 * x), -0.5 * (x - 1) * (x - 2) ** 2 * (x < 2))
+    cubic = cubic_weights(x)
     return cubic / CELL + (sensor - cubic / CELL) * blur / SENSOR_BLUR
 
 

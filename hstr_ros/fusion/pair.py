@@ -71,13 +71,13 @@ class Pair:
         """The low camera's blur, judged against the colour-matched reference."""
         x, y, width, height = cv2.boundingRect(self.usable.view(np.uint8))
         w, h = min(width, _BLUR_WINDOW[0]), min(height, _BLUR_WINDOW[1])
+        if min(w, h) <= 6:  # nothing would be left inside its margin
+            return None
         x, y = x + (width - w) // 2, y + (height - h) // 2
         window = np.s_[y : y + h, x : x + w]
         points = cv2.perspectiveTransform(self._points[window], np.linalg.inv(self.homography))
         points = cv2.resize(points, (optics.CELL * w, optics.CELL * h))
         grey = cv2.cvtColor(matched, cv2.COLOR_BGR2GRAY)
         sharp = cv2.remap(grey, points, None, cv2.INTER_CUBIC)  # type: ignore[call-overload]
-        usable = np.pad(self.usable[window][3:-3, 3:-3], 3) if min(w, h) > 6 else None
-        return (
-            None if usable is None else optics.estimate_blur(sharp, self.low.grey[window], usable)
-        )
+        usable = np.pad(self.usable[window][3:-3, 3:-3], 3)
+        return optics.estimate_blur(sharp, self.low.grey[window], usable)

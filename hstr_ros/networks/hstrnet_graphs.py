@@ -19,6 +19,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from hstr_ros.fusion.optics import SCALES
+from hstr_ros.images import cubic_weights
 from hstr_ros.networks.graph import EXAMPLE_SIZES, Graph, Input
 from hstr_ros.networks.hstrnet_stages import CONTEXT_WIDTHS, Encoded, resize
 from hstr_ros.networks.sampling import constant, convolve, pixel_grid
@@ -38,8 +39,7 @@ def pixels(levels: Tensor) -> Tensor:
 def enlarge(image: Tensor, scale: int) -> Tensor:
     """1 x 3 x h x w grey levels, as `images.bicubic` enlarges them: rows first, rounding twice."""
     x = np.abs((np.arange(scale)[:, None] + 0.5) / scale - 0.5 - np.arange(-2, 3))
-    taps = np.where(x < 1, 1 - x * x * (2.5 - 1.5 * x), -0.5 * (x - 1) * (x - 2) ** 2 * (x < 2))
-    kernel = constant(taps[:, None, None], image)
+    kernel = constant(cubic_weights(x)[:, None, None], image)
     image = image.transpose(0, 1)
     for _ in range(2):
         # At the edges, the taps that remain sum to one.

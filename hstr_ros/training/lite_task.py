@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from hstr_ros.fusion import optics
 from hstr_ros.fusion.flow import Flow
 from hstr_ros.fusion.optics import CELL
-from hstr_ros.images import to_unit_square
+from hstr_ros.images import size_of, to_unit_square
 from hstr_ros.networks.lite_alignment import UNIT, Aligned, align, planes, prepare
 from hstr_ros.networks.sampling import from_cells, to_cells
 from hstr_ros.training import cameras, scenes
@@ -62,7 +62,7 @@ class LiteTask:
         low, blur = cameras.low_camera(rng, frames[0], ideal)
         sharp = cameras.reference_camera(rng, frames[1:], ideal)
         soft = [optics.soften(image, blur) for image in sharp]
-        size, low_grey = low.shape[1::-1], cv2.cvtColor(low, cv2.COLOR_BGR2GRAY)
+        size, low_grey = size_of(low), cv2.cvtColor(low, cv2.COLOR_BGR2GRAY)
         views = [cv2.cvtColor(cv2.resize(image, size), cv2.COLOR_BGR2GRAY) for image in soft]
         flow = torch.from_numpy(np.stack([self._flow(low_grey, view) for view in views]))
         lows = planes(torch.from_numpy(low[None]))
