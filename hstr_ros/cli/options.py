@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Callable
 
 from hstr_ros.errors import HstrError
-from hstr_ros.recordings.rig_settings import RigSettings
+from hstr_ros.recordings.rig_settings import LAYOUT_HELP, LAYOUTS, RigSettings
 
 if TYPE_CHECKING:
     from hstr_ros import Fuser
@@ -121,12 +121,13 @@ def add_rig_options(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
     for setting in dataclasses.fields(RigSettings):
         if setting.metadata and setting.name != "scale":
             group.add_argument(
-                f"--{setting.name}",
+                f"--{setting.name.replace('_', '-')}",
                 type=float,
                 default=setting.default,
                 metavar="X",
                 help=f"{setting.metadata['help']} (default: %(default)s)",
             )
+    group.add_argument("--layout", choices=LAYOUTS, default=LAYOUTS[0], help=LAYOUT_HELP)
     group.add_argument(
         "--aligned",
         action="store_true",

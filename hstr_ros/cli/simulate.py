@@ -1,8 +1,9 @@
-"""Turn a video or a folder of frames into a two-camera rig's bag, with the truth."""
+"""Turn a video or a folder of frames into a rig's bag, with the truth."""
 
 from __future__ import annotations
 
 import argparse
+from collections import Counter
 from pathlib import Path
 
 from hstr_ros.cli import options
@@ -27,34 +28,36 @@ def run(args: argparse.Namespace) -> None:
     from hstr_ros.images import size_of
     from hstr_ros.outputs import new_output
     from hstr_ros.recordings.bag_writer import bag_writer, make_header
-    from hstr_ros.recordings.cameras import LOW_TOPIC, REFERENCE_TOPIC, TRUTH_TOPIC
     from hstr_ros.recordings.footage import open_footage
+    from hstr_ros.recordings.rig import Delivery
 
     options.check_bag_name(args.out)
     rig = options.make_rig(args, args.size)
     limit = args.frames or (None if args.video else FLIGHT_FRAMES)
-    lows = references = 0
+    counts: Counter[str] = Counter()
     with new_output(args.out) as temporary, bag_writer(temporary) as bag:
         footage = open_footage(args.video, limit, args.size, args.seed)
         shots = rig.shots(footage.frames, args.rate or footage.rate)
         with tqdm(shots, "simulating", footage.length, leave=False, unit="frame") as progress:
             for shot in progress:
-                time = START + round(shot.stamp * 1e9)
                 infos = rig.camera_infos(size_of(shot.truth))
-                if shot.reference is not None:
-                    references += 1
-                    header = make_header(time, "reference_optical_frame")
-                    bag.write_camera(
-                        REFERENCE_TOPIC, time, header, shot.reference, infos["reference"]
-                    )
-                lows += 1
-                header = make_header(time, "low_optical_frame")
-                bag.write_camera(LOW_TOPIC, time, header, shot.low, infos["low"])
-                bag.write_camera(TRUTH_TOPIC, time, header, shot.truth, infos["truth"])
+                for name, stamp, arrival, image in (
+                    *shot.arrived,
+                    Delivery("low", shot.stamp, shot.stamp, shot.low),
+                    Delivery("truth", shot.stamp, shot.stamp, shot.truth),
+                ):
+                    counts[name] += 1
+                    frame = f"{'low' if name == 'truth' else name}_optical_frame"
+                    header = make_header(_time(stamp), frame)
+                    bag.write_camera(_topic(name), _time(arrival), header, image, infos[name])
     print(f"Wrote {args.out}")
-    for topic, name, count in (
-        (LOW_TOPIC, "low", lows),
-        (REFERENCE_TOPIC, "reference", references),
-        (TRUTH_TOPIC, "truth", lows),
-    ):
-        print(f"  {topic:<22}{count} at {infos[name]['width']}x{infos[name]['height']}")
+    for name, info in infos.items():
+        print(f"  {_topic(name):<24}{counts[name]} at {info['width']}x{info['height']}")
+
+
+def _time(seconds: float) -> int:
+    return START + round(seconds * 1e9)
+
+
+def _topic(camera: str) -> str:
+    return f"/{camera}/image_raw"

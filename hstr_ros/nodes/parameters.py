@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import fields
 from typing import Any, NamedTuple, Sequence
 
 from rcl_interfaces.msg import (
@@ -16,6 +17,7 @@ from rclpy.parameter import Parameter
 
 from hstr_ros.errors import HstrError
 from hstr_ros.fusion.optics import SCALES
+from hstr_ros.recordings.rig_settings import LAYOUT_HELP, LAYOUTS, RigSettings
 
 KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
 
@@ -85,7 +87,13 @@ SETTINGS = {
     "width": Setting(672, "Of the output that the rig is for. 0 for the video's own.", (0, 7680)),
     "height": Setting(380, "Of the output that the rig is for. 0 for the video's own.", (0, 7680)),
     "loop": Setting(True, "Start a video again at its end, rather than exit."),
+    "layout": Setting(LAYOUTS[0], f"Simulated: {LAYOUT_HELP}.", choices=LAYOUTS),
 }
+SETTINGS.update(
+    (each.name, Setting(float(each.default), f"Simulated: {about['help']}.", about["range"]))  # type: ignore[arg-type]
+    for each in fields(RigSettings)
+    if (about := each.metadata) and each.name not in SETTINGS
+)
 
 
 def declare(node: Node, names: Sequence[str]) -> None:

@@ -1,12 +1,14 @@
-"""Plays a video, a folder of frames or a generated flight as two cameras."""
+"""Plays a video, a folder of frames or a generated flight as a simulated rig."""
 
 from __future__ import annotations
 
+from dataclasses import fields
 from pathlib import Path
 from typing import Iterator
 
 import numpy as np
 from diagnostic_msgs.msg import DiagnosticStatus
+from rclpy.time import Time
 from std_msgs.msg import Header
 
 from hstr_ros.errors import HstrError
@@ -18,20 +20,18 @@ from hstr_ros.recordings.flight import Flight
 from hstr_ros.recordings.rig import SimulatedRig
 from hstr_ros.recordings.video import frame_rate, read_frames
 
-SETTINGS = "video rate every scale width height loop image_transport"
+SETTINGS = "video rate width height loop image_transport"
+RIG = ["layout", *(each.name for each in fields(SimulatedRig) if each.metadata)]
 
 
 class ReplayNode(HstrNode):
     def __init__(self) -> None:
-        super().__init__("replay_node", SETTINGS.split())
+        super().__init__("replay_node", SETTINGS.split() + RIG)
         video, size = self.setting("video"), (self.setting("width"), self.setting("height"))
         if any(size) != all(size):
             raise HstrError(f"the size is {size[0]}x{size[1]}: set both width and height, or 0x0")
-        rig = SimulatedRig(
-            scale=self.setting("scale"),
-            every=self.setting("every"),
-            size=size if all(size) else None,
-        )
+        settings = {name: self.setting(name) for name in RIG}
+        rig = SimulatedRig(size=size if all(size) else None, **settings)
         if video:
             path = Path(video).expanduser()
             frames, rate = self._play(path), frame_rate(path)
@@ -43,7 +43,8 @@ class ReplayNode(HstrNode):
         self._infos = rig.camera_infos(size_of(self._shot.truth))
         self._cameras = {
             name: CameraPublisher(self, f"{name}/image_raw", self.setting("image_transport"))
-            for name in ("reference", "low")
+            for name in self._infos
+            if name != "truth"
         }
         self._published, self._rate = 0, Rate()
         self.create_timer(1 / rate, self._publish)
@@ -59,11 +60,11 @@ class ReplayNode(HstrNode):
             yield from read_frames(path)
 
     def _publish(self) -> None:
-        stamp = self.get_clock().now().to_msg()
-        for name, image in ("reference", self._shot.reference), ("low", self._shot.low):
-            if image is not None:
-                header = Header(stamp=stamp, frame_id=f"{name}_optical_frame")
-                self._cameras[name].publish(header, image, self._infos[name])
+        now, shot = self.get_clock().now().nanoseconds, self._shot
+        for name, stamp, _, image in (*shot.arrived, ("low", shot.stamp, shot.stamp, shot.low)):
+            time = Time(nanoseconds=max(now + round((stamp - shot.stamp) * 1e9), 0))
+            header = Header(stamp=time.to_msg(), frame_id=f"{name}_optical_frame")
+            self._cameras[name].publish(header, image, self._infos[name])
         self._published += 1
         try:  # made ahead, so that the stamps are even
             self._shot = next(self._shots)

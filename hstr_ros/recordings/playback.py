@@ -24,8 +24,8 @@ class Picture(NamedTuple):
 
 def rig_pictures(shots: Iterable[Shot]) -> Iterator[Picture]:
     for shot in shots:
-        if shot.reference is not None:
-            yield Picture("reference", shot.stamp, shot.reference, shot)
+        for each in shot.arrived:
+            yield Picture(each.camera, each.stamp, each.image, shot)
         yield Picture(None, shot.stamp, shot.low, shot)
 
 

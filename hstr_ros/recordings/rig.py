@@ -1,7 +1,8 @@
-"""A simulated pair of cameras, made from any sharp video."""
+"""A simulated rig of cameras, made from any sharp video."""
 
 from __future__ import annotations
 
+import itertools
 import math
 from typing import Any, Iterable, Iterator, NamedTuple
 
@@ -9,13 +10,24 @@ import cv2
 import numpy as np
 
 from hstr_ros.errors import HstrError
-from hstr_ros.images import Size, bicubic, check_image, check_size, resize_matrix, size_of
-from hstr_ros.recordings.camera_info import pinhole_info
+from hstr_ros.images import Size, check_image, check_size, resize_matrix, size_of
+from hstr_ros.recordings.rig_cameras import Camera, reference_cameras
+from hstr_ros.recordings.rig_motion import Moment, with_velocity
+from hstr_ros.recordings.rig_sensor import low_picture, reference_picture, resize
 from hstr_ros.recordings.rig_settings import RigSettings
+from hstr_ros.registration.geometry import centre, corners, placement
+from hstr_ros.registration.lens import Lens, raw_homography, undistorted
 
-FIELD_OF_VIEW = math.radians(70)  # the low camera's, across its width
-OFFSET = (0.008, -0.006)  # of the reference camera's axis, as a share of the view
-COLOUR_CAST = np.array([-1.0, -0.2, 0.6])  # the reference camera is the warmer one
+HILLS = 1.3, 0.9  # across and down the view, for parallax
+
+
+class Delivery(NamedTuple):
+    """A reference as it reaches the computer."""
+
+    camera: str
+    stamp: float  # by its own clock
+    arrival: float  # by the low camera's
+    image: np.ndarray
 
 
 class Shot(NamedTuple):
@@ -24,11 +36,12 @@ class Shot(NamedTuple):
     stamp: float
     truth: np.ndarray
     low: np.ndarray
-    reference: np.ndarray | None
+    reference: np.ndarray | None  # what the first reference camera took, whenever that arrives
+    arrived: tuple[Delivery, ...] = ()  # from any reference camera, since the last shot
 
 
 class SimulatedRig(RigSettings):
-    """Two cameras, bolted together and never calibrated."""
+    """A low camera and its reference cameras, bolted together and never registered."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -37,30 +50,64 @@ class SimulatedRig(RigSettings):
 
     def shots(self, frames: Iterable[np.ndarray], rate: float) -> Iterator[Shot]:
         """What the cameras see of each frame. Stamps count from zero."""
-        rng = np.random.default_rng(self.seed)
-        size = None
-        for index, frame in enumerate(frames):
-            check_image(frame, f"frame {index}")
-            size = size or self._truth_size(size_of(frame))
-            view = self._crop(frame, size)
-            truth = _resize(view, size)
-            reference = None
+        rng, link = np.random.default_rng(self.seed), np.random.default_rng([self.seed, 1])
+        frames = iter(frames)
+        first = next(frames, None)
+        if first is None:
+            return
+        check_image(first, "frame 0")
+        size = self._truth_size(size_of(first))
+        moments = self._moments(itertools.chain([first], frames), rate, size)
+        if self.phase or self.rolling_shutter or self.exposure:
+            moments = with_velocity(moments)
+        cameras = reference_cameras(self, size)
+        lag = self.phase / rate
+        under_way: list[Delivery] = []
+        last_arrival = dict.fromkeys(cameras, 0.0)
+        for index, moment in enumerate(moments):
+            taken = {}
             if index // self.every != (index - 1) // self.every:
-                reference = truth if self.aligned else self._reference(view, size, rng)
-            yield Shot(index / rate, truth, self._low(truth, rng), reference)
+                for name, camera in cameras.items():
+                    light = self._film(moment, camera, lag, self.rolling_shutter, self.parallax)
+                    taken[name] = image = reference_picture(self, light, camera, rng)
+                    time = moment.time + lag
+                    arrival = time + self.late + link.uniform(0, self.jitter)
+                    last_arrival[name] = arrival = max(arrival, last_arrival[name])
+                    under_way.append(Delivery(name, time + self.clock_offset, arrival, image))
+            under_way.sort(key=lambda each: each.arrival)
+            arrived = tuple(each for each in under_way if each.arrival <= moment.time + 1e-9)
+            del under_way[: len(arrived)]
+            truth, low = self._low(moment, size, rng)
+            yield Shot(moment.time, truth, low, taken.get("reference"), arrived)
 
-    def homography(self, size: Size) -> np.ndarray:
+    def homography(self, size: Size, camera: str = "reference", time: float = 0) -> np.ndarray:
         """The true map from reference pixels to low pixels, for a truth of this size."""
-        return resize_matrix(size, self._low_size(size)) @ self._pose(size)
+        cameras = self._cameras(size)
+        reference, low = cameras[camera], cameras["low"]
+        ideal = resize_matrix(size, low.size) @ reference.pose(time)
+        lenses = reference.lens, low.lens
+        return raw_homography(ideal, reference.size, lenses) if any(lenses) else ideal
 
     def camera_infos(self, size: Size) -> dict[str, dict[str, Any]]:
-        """CameraInfo fields for the "truth" of this size, the "low" camera and the "reference"."""
-        focal = size[0] / 2 / math.tan(FIELD_OF_VIEW / 2)
+        """CameraInfo fields for the "truth" of this size, the "low" camera and each reference."""
+        return {name: camera.info for name, camera in self._cameras(size).items()}
+
+    def lenses(self, size: Size) -> dict[str, Lens | None]:
+        """The lenses that `camera_infos` describes."""
+        return {name: camera.lens for name, camera in self._cameras(size).items()}
+
+    def _cameras(self, size: Size) -> dict[str, Camera]:
+        low_size = size[0] // self.scale, size[1] // self.scale
         return {
-            "truth": pinhole_info(size, focal),
-            "low": pinhole_info(self._low_size(size), focal / self.scale),
-            "reference": pinhole_info(self._reference_size(size), focal),
+            "truth": Camera(size, size, 1, self.distortion),
+            "low": Camera(size, low_size, 1 / self.scale, self.distortion),
+            **reference_cameras(self, size),
         }
+
+    def _moments(self, frames: Iterable[np.ndarray], rate: float, size: Size) -> Iterator[Moment]:
+        for index, frame in enumerate(frames):
+            check_image(frame, f"frame {index}")
+            yield Moment(index / rate, self._crop(frame, size))
 
     def _truth_size(self, frame_size: Size) -> Size:
         width, height = self.size or frame_size
@@ -69,14 +116,6 @@ class SimulatedRig(RigSettings):
                 f"{width}x{height} is too small for scale {self.scale}: use more pixels"
             )
         return width - width % self.scale, height - height % self.scale
-
-    def _low_size(self, size: Size) -> Size:
-        return size[0] // self.scale, size[1] // self.scale
-
-    def _reference_size(self, size: Size) -> Size:
-        """The reference has the truth's pixels per degree, so a narrower one is smaller."""
-        zoom = 1 if self.aligned else self.zoom
-        return max(round(size[0] / zoom), 1), max(round(size[1] / zoom), 1)
 
     def _crop(self, frame: np.ndarray, size: Size) -> np.ndarray:
         """The frame's middle, in the truth's shape. A few spare pixels are cut, not resampled."""
@@ -88,43 +127,51 @@ class SimulatedRig(RigSettings):
         left, top = (width - across) // 2, (height - down) // 2
         return frame[top : top + down, left : left + across]
 
-    def _pose(self, size: Size) -> np.ndarray:
-        """Reference pixels to truth pixels."""
-        if self.aligned:
-            return np.eye(3)
-        width, height = self._reference_size(size)
-        centre = (width - 1) / 2, (height - 1) / 2
-        pose = np.vstack([cv2.getRotationMatrix2D(centre, self.rotation, 1), (0, 0, 1)])
-        pose[:2, 2] += np.subtract(size, (width, height)) / 2 + np.multiply(OFFSET, size)
-        return pose
+    def _low(
+        self, moment: Moment, size: Size, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The truth, which is bent and shaken with the low camera but sharp, and the low frame."""
+        cameras = self._cameras(size)
+        readout = self.rolling_shutter / self.scale  # it has fewer rows to read
+        truth = light = resize(self._film(moment, cameras["truth"], 0, readout, sharp=True), size)
+        if self.exposure:
+            light = resize(self._film(moment, cameras["truth"], 0, readout), size)
+        return truth, low_picture(self, light, cameras["low"].size, rng)
 
-    def _reference(self, view: np.ndarray, size: Size, rng: np.random.Generator) -> np.ndarray:
-        # Turn the picture at the source's resolution, so that it stays as sharp as the truth.
-        final = self._reference_size(size)
-        factor = max(view.shape[1] / size[0], 1)
-        fine = round(final[0] * factor), round(final[1] * factor)
-        to_view = resize_matrix(size, size_of(view)) @ self._pose(size) @ resize_matrix(fine, final)
-        flags = cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP
-        image = cv2.warpAffine(view, to_view[:2], fine, flags=flags, borderMode=cv2.BORDER_REFLECT)
-        levels = np.linspace(0, 1, 256).reshape(256, 1, 1)
-        curves = 255 * (1 + self.colour * COLOUR_CAST) * levels ** (1 + self.colour)
-        return self._expose(cv2.LUT(_resize(image, final), curves.astype(np.float32)), rng)
+    def _film(
+        self,
+        moment: Moment,
+        camera: Camera,
+        lag: float,
+        readout: float,
+        parallax: float = 0,
+        sharp: bool = False,
+    ) -> np.ndarray:
+        """The light on a camera's sensor, at the source's resolution so that it stays sharp."""
+        size, view = camera.view, moment.view
+        factor = max(view.shape[1] / size[0], 1) / camera.density
+        fine = round(camera.size[0] * factor), round(camera.size[1] * factor)
+        to_view = (
+            resize_matrix(size, size_of(view)) @ self._fit(size) @ camera.pose(moment.time + lag)
+        )
+        exposure = 0 if sharp else self.exposure
+        if not (lag or readout or parallax or exposure or self.vibration or camera.distortion):
+            if np.allclose(to_view, resize_matrix(camera.size, size_of(view)), 0, 1e-6):
+                return view
+            matrix = (to_view @ resize_matrix(fine, camera.size))[:2]
+            flags = cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP
+            return cv2.warpAffine(view, matrix, fine, flags=flags, borderMode=cv2.BORDER_REFLECT)
+        places = cv2.transform(camera.grid(fine), to_view[:2])
+        pixel = view.shape[1] / size[0]  # of the output, in the view's
+        if parallax:
+            hills = np.cos(2 * np.pi * (places / size_of(view) - 0.5) * HILLS).prod(-1)
+            places[..., 0] += parallax * pixel / 2 * hills
+        delays = lag + readout * np.linspace(-0.5, 0.5, fine[1])
+        return moment.film(places, delays, exposure, self.vibration * pixel)
 
-    def _low(self, truth: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        size = self._low_size(size_of(truth))
-        if self.aligned:
-            return bicubic(truth, size)
-        blurred = cv2.GaussianBlur(truth, (0, 0), self.blur) if self.blur else truth
-        return self._expose(_resize(blurred, size).astype(np.float32), rng)
-
-    def _expose(self, light: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        if self.noise:
-            light += self.noise * rng.standard_normal(light.shape, dtype=np.float32)
-        return cv2.convertScaleAbs(np.maximum(light, 0, out=light))
-
-
-def _resize(image: np.ndarray, size: Size) -> np.ndarray:
-    if size_of(image) == size:
-        return np.ascontiguousarray(image)
-    method = cv2.INTER_AREA if size[0] < image.shape[1] else cv2.INTER_CUBIC
-    return cv2.resize(image, size, interpolation=method)
+    def _fit(self, size: Size) -> np.ndarray:
+        """A barrel sees more than an ideal lens: shrink its view to what the footage shows."""
+        corner = corners(size)[0]
+        ideal = undistorted(corner, Camera(size, size, 1, self.distortion).lens)
+        ratio = math.dist(corner, centre(size)) / math.dist(ideal, centre(size))
+        return placement(size, min(ratio, 1), 0, centre(size))
