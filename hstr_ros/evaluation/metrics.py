@@ -1,4 +1,7 @@
-"""How close one 8-bit image is to another, over all three channels."""
+"""How close one 8-bit image is to another, over all three channels.
+
+A `mask` is 8-bit, and not zero at the pixels that count.
+"""
 
 from __future__ import annotations
 
@@ -13,22 +16,29 @@ MAX_PSNR = 100.0  # for equal images, so that means stay finite
 SSIM_WINDOW = 11
 
 
-def psnr(image: np.ndarray, truth: np.ndarray) -> float:
-    error = cv2.norm(image, truth, cv2.NORM_L2SQR) / truth.size
+def psnr(image: np.ndarray, truth: np.ndarray, mask: np.ndarray | None = None) -> float:
+    count = truth.size if mask is None else 3 * np.count_nonzero(mask)
+    error = cv2.norm(image, truth, cv2.NORM_L2SQR, mask) / count
     return min(MAX_PSNR, 10 * math.log10(255**2 / error)) if error else MAX_PSNR
 
 
-def ssim(image: np.ndarray, truth: np.ndarray) -> float:
+def ssim(image: np.ndarray, truth: np.ndarray, mask: np.ndarray | None = None) -> float:
     """Wang et al. (2004): Gaussian windows of sigma 1.5 that lie wholly inside the image."""
     if min(truth.shape[:2]) < SSIM_WINDOW:
         raise HstrError(f"a frame is too small to score: use {SSIM_WINDOW} pixels a side or more")
-    return float(np.mean(list(map(_plane_ssim, cv2.split(image), cv2.split(truth)))))
+    pairs = zip(cv2.split(image), cv2.split(truth))
+    inner = None if mask is None else _inner(mask)
+    return float(np.mean([cv2.mean(_plane_ssim(*pair), inner)[0] for pair in pairs]))
 
 
-def _plane_ssim(image: np.ndarray, truth: np.ndarray) -> float:
+def _inner(plane: np.ndarray) -> np.ndarray:
+    edge = SSIM_WINDOW // 2
+    return plane[edge:-edge, edge:-edge]
+
+
+def _plane_ssim(image: np.ndarray, truth: np.ndarray) -> np.ndarray:
     def mean(plane: np.ndarray) -> np.ndarray:
-        edge = SSIM_WINDOW // 2
-        return cv2.GaussianBlur(plane, (SSIM_WINDOW, SSIM_WINDOW), 1.5)[edge:-edge, edge:-edge]
+        return _inner(cv2.GaussianBlur(plane, (SSIM_WINDOW, SSIM_WINDOW), 1.5))
 
     x, y = image.astype(float), truth.astype(float)
     mean_x, mean_y = mean(x), mean(y)
@@ -36,4 +46,4 @@ def _plane_ssim(image: np.ndarray, truth: np.ndarray) -> float:
     c1, c2 = (0.01 * 255) ** 2, (0.03 * 255) ** 2
     brightness = (2 * product + c1) / (squares + c1)
     structure = (2 * (mean(x * y) - product) + c2) / (mean(x * x + y * y) - squares + c2)
-    return float(np.mean(brightness * structure))
+    return brightness * structure
