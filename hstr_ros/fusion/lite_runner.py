@@ -35,6 +35,7 @@ class LiteRunner:
         for number, side in enumerate(sides):
             if side.tensors is None:
                 images = {"sharp_image": side.sharp[None], "soft_image": side.soft[None]}
+                images["origin_image"] = np.full((1, *side.sharp.shape[:2], 1), 255, np.uint8)
                 side.tensors = self.backend.run("prepare", images, keep=True)
             flow = self._flow(low.grey, side.view)
             values = {**side.tensors, "flow": flow[None], "homography": side.lookup()}

@@ -12,6 +12,8 @@ from hstr_ros.fusion.history import Low
 from hstr_ros.images import Size, resize_matrix, size_of, to_unit_square
 from hstr_ros.registration.geometry import corners, project, scale_of, translation
 
+CARRIED, SEEN = 128, 255
+
 
 @dataclass(eq=False)
 class Reference:

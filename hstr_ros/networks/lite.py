@@ -46,7 +46,7 @@ class Side(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.detail = nn.Conv2d(_CELLS, width, 1, bias=False)
-        self.evidence = nn.Conv2d(5, width, 3, padding=1, bias=False)
+        self.evidence = nn.Conv2d(6, width, 3, padding=1, bias=False)
         self.mask = nn.Conv2d(width, _CELLS, 1)
 
 
@@ -101,6 +101,13 @@ def _average(x: Tensor, channels: int) -> Tensor:
     return F.conv2d(x, constant(np.full((1, channels, 1, 1), 1 / channels), x)).float()
 
 
+def _gated(side: Aligned) -> Aligned:
+    """Blank where the reference does not reach. Carried detail does not count as taken from it."""
+    detail, evidence, inside = side
+    seen = inside * (1 - evidence[:, 4:])
+    return Aligned(detail * inside, torch.cat([evidence * inside, inside], 1), seen)
+
+
 class Pixels(nn.Module):
     """Cells to an 8-bit image. Whole levels are exact in half precision."""
 
@@ -127,18 +134,14 @@ class Lite(Network):
         """
         padded = pad_edge(low)
         told = torch.cat([padded - 128 / UNIT, 0 * padded[:, :1] + blur.view(-1, 1, 1, 1) / 3], 1)
-        sides = [
-            Aligned(detail * inside, torch.cat([evidence * inside, inside], 1), inside)
-            for detail, evidence, inside in sides
-        ]
-        cells, taken = self.trunk(padded, told, sides, scale)
+        cells, taken = self.trunk(padded, told, [_gated(side) for side in sides], scale)
         return cells, taken
 
     def fuse(self, scale: int, low: Tensor, blur: Tensor, *sides: Tensor) -> tuple[Tensor, Tensor]:
         """8-bit in and out. Each side is what `prepare` gave, then its flow and its homography."""
         low, aligned = planes(low), []
-        for first in range(0, len(sides), 6):
-            *prepared, flow, homography = sides[first : first + 6]
+        for first in range(0, len(sides), 7):
+            *prepared, flow, homography = sides[first : first + 7]
             flow = flow.permute(0, 3, 1, 2)
             aligned.append(align(low, prepared, flow, homography, scale))
         cells, taken = self(low, blur, aligned, scale)
@@ -152,11 +155,13 @@ class Lite(Network):
             "sharp_tint": (torch.float32, (1, 2, *reference)),
             "soft_grey": (torch.float32, (1, 1, *reference)),
             "soft_tint": (torch.float32, (1, 2, *reference)),
+            "origin": (torch.float32, (1, 1, *reference)),
             "flow": (torch.float32, (1, *size, 2)),
             "homography": (torch.float32, (1, 3, 3)),
         }
-        images = {"sharp_image": image, "soft_image": image}
-        graphs = {"prepare": Graph(self, prepare, images, list(side)[:4])}
+        origin: Input = torch.uint8, (1, *reference, 1)
+        images = {"sharp_image": image, "soft_image": image, "origin_image": origin}
+        graphs = {"prepare": Graph(self, prepare, images, list(side)[:5])}
         inputs: dict[str, Input] = {
             "low": (torch.uint8, (1, *size, 3)),
             "blur": (torch.float32, (1,)),

@@ -15,6 +15,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from hstr_ros.fusion.optics import CELL
+from hstr_ros.fusion.reference import SEEN
 from hstr_ros.networks.sampling import (
     constant,
     enlarge,
@@ -36,7 +37,7 @@ class Aligned(NamedTuple):
     """One reference as the low frame sees it."""
 
     detail: Tensor  # cells: the warped reference, less the low camera's view of it
-    evidence: Tensor  # N x 4 x h x w: how that view differs from the low frame
+    evidence: Tensor  # N x 5 x h x w: how that view differs from the low frame; last, 1 if carried
     inside: Tensor  # N x 1 x h x w: 1 where the reference reaches
 
 
@@ -49,13 +50,16 @@ def grey(image: Tensor) -> Tensor:
     return _BLUE * image[:, :1] + _GREEN * image[:, 1:2] + _RED * image[:, 2:]
 
 
-def prepare(sharp: Tensor, soft: Tensor) -> list[Tensor]:
-    """Split each 8-bit image into grey, and the blue and red that are left. Once per reference."""
+def prepare(sharp: Tensor, soft: Tensor, origin: Tensor) -> list[Tensor]:
+    """Split each 8-bit image into grey, and the blue and red that are left. Once per reference.
+
+    `origin` has one channel, as `Prepared.origin` describes.
+    """
     parts = []
     for image in planes(sharp), planes(soft):
         brightness = grey(image)
         parts += [brightness, image[:, ::2] - brightness]
-    return parts
+    return [*parts, planes(origin) * (UNIT / SEEN)]
 
 
 def _mean(x: Tensor, side: int) -> Tensor:
@@ -135,7 +139,7 @@ def align(
     low: Tensor, prepared: Sequence[Tensor], flow: Tensor, homography: Tensor, scale: int = CELL
 ) -> Aligned:
     """Warp a reference by the refined `flow`, composed with `homography`."""
-    sharp_grey, sharp_tint, soft_grey, soft_tint = prepared
+    sharp_grey, sharp_tint, soft_grey, soft_tint, origin = prepared
     low_grey = grey(low)
     flow = lucas_kanade(low_grey, soft_grey, flow, homography)
     # From here on, motion is a shift within the reference, from where the homography alone points.
@@ -155,4 +159,6 @@ def align(
     error = grey(difference)
     surprise = torch.log((error - _mean(error, 5)).abs() + 0.5)
     squashed = difference / (4 + difference.abs() / 4)
-    return Aligned(detail, torch.cat([squashed, surprise], 1), _inside(grid))
+    origin = _sample(origin, grid)
+    carried, inside = (2 - 2 * origin).clamp(0, 1), _inside(grid) * (origin > 0.25).float()
+    return Aligned(detail, torch.cat([squashed, surprise, carried], 1), inside)

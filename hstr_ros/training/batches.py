@@ -10,6 +10,7 @@ import cv2
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
 from hstr_ros.errors import HstrError
+from hstr_ros.networks.graph import Network
 from hstr_ros.training.footage import Footage
 from hstr_ros.training.hstrnet_task import HstrnetTask
 from hstr_ros.training.lite_task import Batch, LiteTask
@@ -24,8 +25,8 @@ STOP_SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
 
 
 class _Stream(IterableDataset):
-    def __init__(self, recipe: Recipe, footage: Footage, seed: list[int]) -> None:
-        self.recipe, self.footage, self.seed = recipe, footage, seed
+    def __init__(self, recipe: Recipe, footage: Footage, seed: list[int], latest: Network) -> None:
+        self.recipe, self.footage, self.seed, self.latest = recipe, footage, seed, latest
 
     def __iter__(self) -> Iterator[Batch | HstrError]:
         worker = get_worker_info()
@@ -34,6 +35,8 @@ class _Stream(IterableDataset):
                 signal.signal(number, signal.SIG_IGN)
         seed = [*self.seed, worker.id if worker else 0]
         task = TASKS[self.recipe.model](self.recipe, self.footage, seed)
+        if isinstance(task, LiteTask) and self.latest.name == "lite":
+            task.latest = self.latest
         while True:
             try:
                 yield task.batch()
@@ -43,11 +46,13 @@ class _Stream(IterableDataset):
 
 @contextmanager
 def open_batches(
-    recipe: Recipe, footage: Footage, seed: list[int], workers: int
+    recipe: Recipe, footage: Footage, seed: list[int], workers: int, latest: Network
 ) -> Iterator[Iterator[Batch]]:
+    """`latest` is on the CPU, in shared memory, so that workers see it change."""
     if workers:
         cv2.setNumThreads(1)  # a forked worker would wait for ever on OpenCV's threads
-    stream: Any = iter(DataLoader(_Stream(recipe, footage, seed), None, num_workers=workers))
+    source = _Stream(recipe, footage, seed, latest)
+    stream: Any = iter(DataLoader(source, None, num_workers=workers))
     try:
         yield map(_batch_or_raise, stream)
     finally:

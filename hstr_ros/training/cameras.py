@@ -22,6 +22,8 @@ def grade(rng: Random, frames: list[np.ndarray]) -> list[np.ndarray]:
     if rng.random() < 0.6:
         levels = np.linspace(0, 1, 256)[:, None] ** log_uniform(rng, 0.65, 1.6)
         curve = levels * rng.uniform(0.6, 1.35) * rng.uniform(0.9, 1.1, 3) + rng.uniform(-0.1, 0.1)
+        if rng.random() < 0.07:  # darkness, fog or glare
+            curve = curve * log_uniform(rng, 0.01, 0.3) + rng.choice([0, rng.random(), 0.95])
         table = (255 * curve).round().clip(0, 255).astype(np.uint8)[None]
         frames = [cv2.LUT(frame, table) for frame in frames]
     order = rng.permutation(3) if rng.random() < 0.3 else np.arange(3)
@@ -30,22 +32,43 @@ def grade(rng: Random, frames: list[np.ndarray]) -> list[np.ndarray]:
 
 
 def motion_blur(rng: Random, image: np.ndarray) -> np.ndarray:
-    kernel = np.zeros((7, 7), np.float32)
-    x, y = rng.integers(-2, 3, 2).tolist()
-    cv2.line(kernel, (3 - x, 3 - y), (3 + x, 3 + y), (1,))
+    reach = int(rng.choice([2, 5], p=[0.7, 0.3]))
+    kernel = np.zeros((2 * reach + 1,) * 2, np.float32)
+    x, y = rng.integers(-reach, reach + 1, 2).tolist()
+    cv2.line(kernel, (reach - x, reach - y), (reach + x, reach + y), (1,))
     return cv2.filter2D(image, -1, kernel / kernel.sum())
 
 
-def low_camera(rng: Random, truth: np.ndarray, ideal: bool) -> tuple[np.ndarray, float]:
-    """The low frame, and its blur as the Fuser would estimate it."""
-    if ideal:
-        return expose(rng, optics.reduce(truth, 0), 0), max(0, rng.normal(0, 0.08))
-    blur = rng.uniform(0, 4.5) if rng.random() < 0.9 else rng.uniform(4.5, optics.MAX_BLUR)
-    noise = rng.choice([0, rng.uniform(0.5, 2.5), rng.uniform(2.5, 7)], p=[0.2, 0.68, 0.12])
-    low = expose(rng, optics.reduce(truth, blur), noise)
-    if rng.random() < 0.15:
-        low = jpeg(low, rng.uniform(60, 98))
-    return low, max(0, blur * rng.normal(1, 0.07) + rng.normal(0, 0.1))
+def defocus(rng: Random, image: np.ndarray) -> np.ndarray:
+    """Out of focus at some depths, or behind a drop of water."""
+    blurred = cv2.GaussianBlur(image, (0, 0), log_uniform(rng, 0.8, 6))
+    where = smooth_noise(rng, size_of(image), 150, 1) > rng.uniform(-2, 0.5)
+    return np.where(where[..., None], blurred, image)
+
+
+def resample(rng: Random, image: np.ndarray) -> np.ndarray:
+    """Move by part of a pixel, as laying a picture under a reference does."""
+    pose = np.c_[np.eye(2), rng.uniform(-0.5, 0.5, 2)]
+    return cv2.warpAffine(image, pose, size_of(image), None, cv2.INTER_CUBIC, cv2.BORDER_REPLICATE)
+
+
+class LowCamera:
+    def __init__(self, rng: Random, ideal: bool) -> None:
+        self._rng, self._blur, self._noise, self._quality = rng, 0.0, 0.0, 0.0
+        if not ideal:
+            self._blur = rng.uniform(*((0, 4.5) if rng.random() < 0.9 else (4.5, optics.MAX_BLUR)))
+            noises = 0, rng.uniform(0.5, 2.5), log_uniform(rng, 2.5, 14)
+            self._noise = rng.choice(noises, p=[0.18, 0.68, 0.14])
+            self._quality = rng.uniform(60, 98) if rng.random() < 0.15 else 0
+        # As the Fuser would estimate it, which it cannot before the first reference.
+        self.blur = max(0, self._blur * rng.normal(1, 0.07) + rng.normal(0, 0.09))
+        self.blur *= rng.random() > 0.04
+
+    def __call__(self, truth: np.ndarray) -> np.ndarray:
+        if self._blur and self._rng.random() < 0.02:
+            truth = motion_blur(self._rng, truth)
+        low = expose(self._rng, optics.reduce(truth, self._blur), self._noise)
+        return jpeg(low, self._quality) if self._quality else low
 
 
 def reference_camera(rng: Random, frames: list[np.ndarray], ideal: bool) -> list[np.ndarray]:
@@ -59,6 +82,10 @@ def reference_camera(rng: Random, frames: list[np.ndarray], ideal: bool) -> list
     for frame in frames:
         if rng.random() < 0.04:
             frame = motion_blur(rng, frame)
+        elif rng.random() < 0.02:
+            frame = defocus(rng, frame)
+        if rng.random() < 0.02:  # the low camera's exposure has stepped since
+            frame = cv2.convertScaleAbs(frame, alpha=log_uniform(rng, 0.35, 2.8))
         if saturation != 1:
             frame = saturate(frame, saturation)
         if resolution < 1:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import deque
-from typing import Dict
+from functools import cached_property
+from typing import Dict, Iterator, Sequence
 
 import cv2
 import numpy as np
@@ -13,8 +14,11 @@ from torch import Tensor, nn
 
 from hstr_ros.fusion import optics
 from hstr_ros.fusion.flow import Flow
+from hstr_ros.fusion.models import find_weights
 from hstr_ros.fusion.optics import CELL
+from hstr_ros.fusion.reference import CARRIED, SEEN
 from hstr_ros.images import size_of, to_unit_square
+from hstr_ros.networks import from_weights
 from hstr_ros.networks.lite_alignment import UNIT, Aligned, align, planes, prepare
 from hstr_ros.networks.sampling import from_cells, to_cells
 from hstr_ros.training import cameras, scenes
@@ -24,6 +28,7 @@ from hstr_ros.training.recipe import Recipe
 Batch = Dict[str, Tensor]
 
 _POOL = 1500  # scenes: making one costs as much as training on five crops, so each is reused
+_CARRYING = 0.1  # the odds of a run of scenes, which has about five
 _FLOOR = (2.5 / UNIT) ** 2  # or the logarithm would chase tiny errors in flat crops
 
 
@@ -35,71 +40,139 @@ class LiteTask:
         self._size = CELL * (self._side + 24), CELL * (self._side + 8)  # room for flow to work in
         self._flow = Flow()
         self._pool: deque[Batch] = deque(maxlen=_POOL)
+        self._stream = self._scenes()
 
-    def _frames(self) -> list[np.ndarray]:
-        """The truth, then the references on either side of it, the nearer first."""
+    @cached_property
+    def latest(self) -> nn.Module:
+        """The network whose output is carried. A run replaces it with a copy of its own."""
+        return from_weights(find_weights("lite", None))
+
+    def _film(self, times: Sequence[int]) -> list[np.ndarray]:
         rng = self.rng
-        gap = int(rng.choice([2, 4, 8, 16], p=[0.1, 0.55, 0.15, 0.2]))
-        before = int(rng.integers(1, gap))
-        times = [0, *sorted([-before, gap - before], key=abs)]
         if self.footage.videos and rng.random() < 0.3:
             frames = scenes.excerpt(rng, self.footage.clip(rng), self._size, times)
         else:
             still, texture = self.footage.still(rng), self.footage.still(rng)
             frames = scenes.animate(rng, still, texture, self._size, times)
-        if rng.random() < 0.04:  # the two shutters fired together
-            frames[1] = frames[0].copy()
-        if rng.random() < 0.06:  # a cut, or a wrong homography
-            frames[rng.integers(1, 3)] = scenes.crop(rng, [self.footage.still(rng)], self._size)[0]
+        if rng.random() < 0.04:  # a long exposure
+            frames = [cameras.motion_blur(rng, frame) for frame in frames]
         return cameras.grade(rng, frames)
 
-    def _scene(self) -> Batch:
-        rng, frames = self.rng, self._frames()
-        lone = np.zeros(frames[0].shape[:2], bool)
+    def _disturb(self, frames: list[np.ndarray]) -> np.ndarray:
+        """Make the first frame differ from the rest. Returns where it has lone objects."""
+        rng = self.rng
+        if rng.random() < 0.05:  # a cut, or a wrong homography
+            frames[rng.integers(1, 3)] = scenes.crop(rng, [self.footage.still(rng)], self._size)[0]
+        if rng.random() < 0.04:
+            scenes.burn_in(rng, frames[1:] if rng.random() < 0.7 else frames[:1])
         if rng.random() < 0.35:
-            lone = scenes.add_lone_objects(rng, frames)
-        ideal = rng.random() < 0.55
-        low, blur = cameras.low_camera(rng, frames[0], ideal)
-        sharp = cameras.reference_camera(rng, frames[1:], ideal)
-        soft = [optics.soften(image, blur) for image in sharp]
+            return scenes.add_lone_objects(rng, frames)
+        return np.zeros(frames[0].shape[:2], bool)
+
+    def _between_references(self) -> Batch:
+        """A frame with a reference on either side of it, the nearer first."""
+        rng = self.rng
+        gap = int(rng.choice([2, 4, 8, 16], p=[0.1, 0.55, 0.15, 0.2]))
+        before = int(rng.integers(1, gap))
+        late = int(rng.integers(1, 7)) if rng.random() < 0.1 else 0  # 30 to 200 ms on its way
+        frames = self._film([0, *sorted([-before - late, gap - before], key=abs)])
+        if rng.random() < 0.04:  # the two shutters fired together
+            frames[1] = frames[0].copy()
+        lone, ideal = self._disturb(frames), rng.random() < 0.6
+        references = cameras.reference_camera(rng, frames[1:], ideal)
+        return self._scene(frames[0], cameras.LowCamera(rng, ideal), references, SEEN, lone)
+
+    def _carrying(self) -> Iterator[Batch]:
+        """Frames whose first side is the network's own output for the one before.
+
+        Long runs, to and fro, teach it not to sharpen the same ground again and again.
+        """
+        rng, count = self.rng, 4
+        gap = int(rng.choice([0, 1, 2, 3, 4, 8], p=[0.08, 0.1, 0.2, 0.3, 0.27, 0.05]))
+        film = self._film([gap * (index - count // 2) for index in range(count)])
+        ideal = rng.random() < 0.2
+        camera, index = cameras.LowCamera(rng, ideal), 0
+        scene = self._scene(film[0], camera, film[1:3], SEEN, np.zeros(film[0].shape[:2], bool))
+        output = self._output(scene, sides=int(rng.random() < 0.15))
+        for step in range(1, int(rng.choice([4, 7, 20], p=[0.6, 0.3, 0.1]))):
+            last, index = index, count - 1 - abs(step % (2 * count - 2) - count + 1)
+            frames = [film[index].copy(), cameras.resample(rng, output), film[last].copy()]
+            lone = self._disturb(frames)
+            references = [frames[1], *cameras.reference_camera(rng, frames[2:], ideal)]
+            scene = self._scene(frames[0], camera, references, CARRIED, lone)
+            yield scene
+            output = self._output(scene, sides=1)
+
+    def _scenes(self) -> Iterator[Batch]:
+        while True:
+            if self.rng.random() < _CARRYING:
+                yield from self._carrying()
+            else:
+                yield self._between_references()
+
+    def _output(self, scene: Batch, sides: int) -> np.ndarray:
+        batch = {name: value[:, None].permute(0, 1, 4, 2, 3) for name, value in scene.items()}
+        batch.update((name, batch[name][:sides]) for name in Aligned._fields)
+        with torch.no_grad():
+            cells = self._cells(self.latest, batch)
+        return from_cells((cells * UNIT).round().clamp(0, 255), CELL)[0].byte().numpy()
+
+    def _scene(
+        self,
+        truth: np.ndarray,
+        camera: cameras.LowCamera,
+        sharp: Sequence[np.ndarray],
+        first_origin: int,
+        lone: np.ndarray,
+    ) -> Batch:
+        low, soft = camera(truth), [optics.soften(image, camera.blur) for image in sharp]
         size, low_grey = size_of(low), cv2.cvtColor(low, cv2.COLOR_BGR2GRAY)
         views = [cv2.cvtColor(cv2.resize(image, size), cv2.COLOR_BGR2GRAY) for image in soft]
         flow = torch.from_numpy(np.stack([self._flow(low_grey, view) for view in views]))
         lows = planes(torch.from_numpy(low[None]))
-        prepared = prepare(*(torch.from_numpy(np.stack(images)) for images in (sharp, soft)))
+        origins = [np.full((1, 1, 1), origin, np.uint8) for origin in (first_origin, SEEN)]
+        prepared = prepare(*(torch.from_numpy(np.stack(each)) for each in (sharp, soft, origins)))
         homography = torch.from_numpy(to_unit_square(size)).float().expand(2, 3, 3)
         sides = align(lows, prepared, flow.permute(0, 3, 1, 2), homography)
-        truth = to_cells(torch.from_numpy(frames[0]).permute(2, 0, 1)[None], CELL)
         scene = {
             "low": lows,
-            "blur": torch.full_like(lows[:, :1], float(blur)),
-            "truth": truth,
+            "blur": torch.full_like(lows[:, :1], float(camera.blur)),
+            "truth": to_cells(torch.from_numpy(truth).permute(2, 0, 1)[None], CELL),
             "lone": torch.from_numpy(lone[None, None, 1::CELL, 1::CELL].copy()),
         }
         scene.update((name, value.bfloat16()) for name, value in sides._asdict().items())
         return {name: value.permute(0, 2, 3, 1).contiguous() for name, value in scene.items()}
 
+    def _half_plane(self) -> Tensor:
+        ramp = torch.arange(self._side) - self.rng.uniform(0, self._side)
+        return (self.rng.normal() * ramp + self.rng.normal() * ramp[:, None] > 0)[..., None]
+
     def _crop(self, scene: Batch, sides: int) -> Batch:
         rng, side = self.rng, self._side
         y, x = (rng.integers(n - side + 1) for n in scene["low"].shape[1:3])
         crop = {name: value[:, y : y + side, x : x + side] for name, value in scene.items()}
-        first = 0 if sides == 2 else rng.integers(2)
-        for name in Aligned._fields:
-            crop[name] = crop[name][first : first + sides]
-        crop["inside"] = crop["inside"].clone()
-        for inside in crop["inside"][..., 0]:
-            if rng.random() < 0.25 / sides:
-                inside.zero_()
-            elif rng.random() < 0.08:  # the edge of a narrow camera's view
-                ramp = torch.arange(side) - rng.uniform(0, side)
-                inside *= rng.normal() * ramp + rng.normal() * ramp[:, None] > 0
+        order = list(range(2)) if sides == 2 else [int(rng.integers(2))]
+        reach = torch.ones(2, side, side, 1, dtype=torch.bool)
+        if scene["evidence"][0, 0, 0, -1] > 0.5:  # carried, beside a narrow camera's view
+            seen = self._half_plane() & (rng.random() < 0.25)
+            for name in Aligned._fields:
+                crop[name] = torch.where(seen, crop[name][1:], crop[name])
+            reach[1], order = seen, rng.permutation(sides).tolist()
+        else:
+            for each in reach:
+                if rng.random() < 0.25 / sides:
+                    each.zero_()
+                elif rng.random() < 0.08:  # the edge of a narrow camera's view
+                    each &= self._half_plane()
+        crop["inside"] = crop["inside"] * reach
+        crop.update((name, crop[name][order]) for name in Aligned._fields)
         return crop
 
     def batch(self) -> Batch:
         """Tensors shaped (1 or sides) x N x C x h x w."""
         rng, count = self.rng, self.recipe.batch
         for _ in range(max(1, count // 16, 2 * count - len(self._pool))):
-            self._pool.append(self._scene())
+            self._pool.append(next(self._stream))
         sides = 2 if rng.random() < 0.25 else 1
         crops = [
             self._crop(self._pool[n], sides) for n in rng.integers(len(self._pool), size=count)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import os
 import signal
@@ -24,6 +25,7 @@ from hstr_ros.training.team import Team, join_team
 from hstr_ros.training.trainer import Trainer
 from hstr_ros.training.validation import Validation
 
+_REFRESH = 50  # steps between updates of the network that helps to make its own scenes
 _MOST_FAILURES = 30  # steps in a row that are not finite; float16 needs some to find its scale
 
 
@@ -87,9 +89,12 @@ def _run(
     recipe, team, failures = trainer.recipe, trainer.team, 0
     seed = [recipe.seed, trainer.step, team.rank]
     loss_of = TASKS[recipe.model](recipe, footage, seed).loss
-    with open_batches(recipe, footage, seed, workers) as stream:
+    latest = copy.deepcopy(trainer.network).cpu().share_memory()
+    with open_batches(recipe, footage, seed, workers, latest) as stream:
         while trainer.step < recipe.steps and not team.mean(len(stopping))[0]:
             loss = trainer.learn(loss_of, next(stream))
+            if trainer.step % _REFRESH == 0:
+                latest.load_state_dict(trainer.network.state_dict())
             failures = failures + 1 if math.isnan(loss) else 0
             if failures == _MOST_FAILURES:
                 raise HstrError(

@@ -47,6 +47,18 @@ def shapes(rng: Random, side: int = 640) -> np.ndarray:
     return (image + grain[..., None]).clip(0, 255).astype(np.uint8)
 
 
+def grating(rng: Random, ground: np.ndarray) -> np.ndarray:
+    """Crop rows, roof tiles or solar panels: a wrong period fits the low frame as well."""
+    rows, columns = np.indices(ground.shape[:2], np.float32)
+    angle, period = rng.uniform(0, np.pi), log_uniform(rng, 4, 30)
+    waves = 0 * rows
+    for turn in angle + np.pi / 2 * np.arange(rng.integers(1, 3)):
+        waves += np.sin((columns * np.cos(turn) + rows * np.sin(turn)) * (2 * np.pi / period))
+    waves = np.tanh(waves * log_uniform(rng, 0.5, 5)) * rng.uniform(15, 80)
+    waves *= smooth_noise(rng, size_of(ground), 200, 1) > rng.uniform(-2, 0.3)
+    return (128 + rng.random() * (ground - 128.0) + waves[..., None]).clip(0, 255).astype(np.uint8)
+
+
 def _detail(image: np.ndarray) -> float:
     """High for strong edges, which can be learned, more than for grain, which cannot."""
     return float(np.square(np.square(np.diff(image[::4, ::2, 1].astype(np.float32)))).sum())
@@ -121,6 +133,8 @@ def animate(
     zoom = rng.uniform(1.15, 2.0)
     canvas = round(size[0] * zoom), round(size[1] * zoom)
     ground = crop(rng, [still], (canvas[0] + 96, canvas[1] + 96))[0]
+    if rng.random() < 0.03:
+        ground = grating(rng, ground)
     grid = np.dstack(np.meshgrid(*(np.arange(n, dtype=np.float32) for n in canvas)))
     pace = log_uniform(rng, 0.3, 4) * zoom
     drift = rng.normal(0, pace * rng.choice([0.1, 1], p=[0.15, 0.85]), 2)
@@ -138,11 +152,15 @@ def animate(
     count = rng.choice([0, 3, 8, 16])
     sprites = [Sprite.random(rng, texture, canvas, pace) for _ in range(count)]
     quality = rng.uniform(55, 97) if rng.random() < 0.6 else 0
+    jello = log_uniform(rng, 0.2, 3) if rng.random() < 0.15 else 0
     frames = []
     for time in times:
         shake = rng.uniform(-0.5, 0.5, 2) * (np.abs(drift).max() > 0.2)
         where = cv2.scaleAdd(motion, time, grid)
         where += (48 + shake).astype(np.float32)
+        if jello:  # a rolling shutter reads each row at another point of the airframe's vibration
+            phase = grid[:, :1, 1:] / log_uniform(rng, 15, 150) + rng.uniform(0, 7, 2)
+            where += (jello * np.sin(phase)).astype(np.float32)
         if waves is not None:
             where += waves * smooth_noise(rng, canvas, rng.uniform(5, 16))
         frame = cv2.remap(ground, where, None, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REFLECT)  # type: ignore[call-overload]
@@ -188,3 +206,12 @@ def add_lone_objects(rng: Random, frames: Sequence[np.ndarray]) -> np.ndarray:
             window[:] = ((window.mean((0, 1)) if painted else window) + step).clip(0, 255)
         where[max(0, y - 3) : y + h + 3, max(0, x - 3) : x + w + 3] = True
     return where
+
+
+def burn_in(rng: Random, frames: Sequence[np.ndarray]) -> None:
+    """Write a camera's own clock over its frames."""
+    place = (rng.random(2) * size_of(frames[0])).astype(int).tolist()
+    height, level = rng.uniform(0.35, 1), int(rng.choice([0, 255]))
+    for frame in frames:
+        text = f"{rng.integers(10**9)}"
+        cv2.putText(frame, text, place, 0, height, (level,) * 3, 1 + (height > 0.7), cv2.LINE_AA)
