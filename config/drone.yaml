@@ -8,5 +8,8 @@
     model: lite
     weights: ""              # empty for the shipped weights
     backend: auto            # the fastest that works here
-    scale: 4                 # the output is this many times the low camera's size
+    rig: ""                  # a file from `hstr adapt`, so that fusion starts on the first frame
+    scale: auto              # as far as the reference resolves; or 2 to 4 times the low size
+    max_output: [0, 0]       # the output's greatest width and height; all 0 for no bound
+    roi: [0, 0, 0, 0]        # x, y, width and height in low pixels; all 0 for the whole frame
     max_delay: 0.0           # seconds to wait for a later reference: sharper, but late

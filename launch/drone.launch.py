@@ -1,14 +1,19 @@
 """Fuse two cameras: live ones, a bag's (bag:=PATH) or simulated ones (demo:=true)."""
 
 import os
+import time
+from functools import partial
 from pathlib import Path
 
-import yaml
 from ament_index_python.packages import get_package_share_directory
 from launch import LaunchDescription
-from launch.actions import DeclareLaunchArgument, ExecuteProcess, OpaqueFunction
+from launch.actions import DeclareLaunchArgument, ExecuteProcess, OpaqueFunction, Shutdown
 from launch_ros.actions import Node
 from launch_ros.parameter_descriptions import ParameterValue
+
+from hstr_ros.nodes.launching import check_arguments, node_setup, switch
+from hstr_ros.nodes.main import REFUSED
+from hstr_ros.nodes.parameters import SETTINGS
 
 CONFIG = Path(get_package_share_directory("hstr_ros")) / "config"
 
@@ -16,23 +21,20 @@ ARGUMENTS = {
     "namespace": ("", "Namespace of the nodes and their topics"),
     "params_file": (str(CONFIG / "drone.yaml"), "Parameter file for every node"),
     "use_sim_time": ("false", "Follow /clock, which a bag then publishes"),
-    "use_respawn": ("false", "Restart a node that exits"),
+    "use_respawn": ("true", "Restart a node that exits"),
     "log_level": ("info", "debug, info, warn, error or fatal"),
     "low_topic": ("low/image_raw", "The fast, coarse camera's images"),
-    "reference_topic": ("reference/image_raw", "The slow, sharp camera's images"),
+    "reference_topic": ("", "The slow, sharp camera's images. Put commas between several"),
+    "registration": ("true", "Start registration_node. Without it, fusion registers by itself"),
     "bag": ("", "Play this bag"),
     "demo": ("false", "Play a simulated pair of cameras"),
 }
-# Parameters that are arguments too, with their types. Left empty, the parameter file decides.
-PARAMETERS = {
-    "image_transport": (str, "raw or compressed"),
-    "model": (str, "The network"),
-    "weights": (str, "The model's weights"),
-    "backend": (str, "What runs the model"),
-    "scale": (int, "Output pixels across one low pixel"),
-    "max_delay": (float, "Seconds that a frame may wait for a later reference"),
-    "video": (str, "A video or folder of frames for demo:=true, instead of a generated flight"),
-}
+# Any parameter may be given as an argument; these are listed. Left empty, the file decides.
+PARAMETERS = (
+    "references image_transport model weights backend rig scale max_output roi max_delay video"
+)
+ARGUMENTS.update((name, ("", SETTINGS[name].description)) for name in PARAMETERS.split())
+STARTING = 30  # seconds
 
 
 def large_image_profile():
@@ -47,48 +49,47 @@ def large_image_profile():
     return {} if chosen else {"FASTRTPS_DEFAULT_PROFILES_FILE": profile}
 
 
+def as_given(value):
+    """Launch would read text as YAML once more."""
+    return ParameterValue(value, value_type=str) if isinstance(value, str) else value
+
+
 def start(context):
     given = context.launch_configurations
 
-    def enabled(name):
-        if given[name].lower() not in ("true", "false", "1", "0"):
-            raise ValueError(f"{name} is {given[name]!r}: use true or false")
-        return given[name].lower() in ("true", "1")
+    check_arguments(given, ARGUMENTS)
+    enabled = partial(switch, given)
+    environment, started = large_image_profile(), time.monotonic()
 
-    if enabled("demo") and given["bag"]:
-        raise ValueError("demo and bag would both publish the cameras: choose one")
-    params_file = Path(given["params_file"]).expanduser()
-    sections = yaml.safe_load(params_file.read_bytes()) or {}
-    overrides = {
-        name: ParameterValue(kind(given[name]), value_type=kind)
-        for name, (kind, _) in PARAMETERS.items()
-        if given[name]
-    }
-    environment = large_image_profile()
+    def stop_if_refused(event, _):
+        """A bad setting ends the launch. Later on, nothing may stop the other nodes."""
+        if event.returncode == REFUSED and time.monotonic() < started + STARTING:
+            return Shutdown(reason="a node refused its settings")
+        return None
 
-    def node(name):
-        # As in Nav2, a section under a node's bare name applies in any namespace.
-        own = sections.get(name, {}).get("ros__parameters", {})
+    def node(name, respawn=True):
+        values, remappings = node_setup(given, name)
+        values = {key: as_given(value) for key, value in values.items()}
         return Node(
             package="hstr_ros",
             executable=name,
             name=name,
             namespace=given["namespace"],
-            parameters=[params_file, {**own, **overrides, "use_sim_time": enabled("use_sim_time")}],
-            remappings=[
-                ("low/image_raw", given["low_topic"]),
-                ("reference/image_raw", given["reference_topic"]),
-            ],
+            parameters=[Path(given["params_file"]).expanduser(), values],
+            remappings=remappings,
             ros_arguments=["--log-level", given["log_level"]],
             additional_env=environment,
-            respawn=enabled("use_respawn"),
-            respawn_delay=2.0,
+            respawn=respawn and enabled("use_respawn"),
+            respawn_delay=0.1,
+            on_exit=stop_if_refused,
             output="screen",
         )
 
-    actions = [node("fusion_node"), node("registration_node")]
+    actions = [node("fusion_node")]
+    if enabled("registration"):
+        actions.append(node("registration_node"))
     if enabled("demo"):
-        actions.append(node("replay_node"))
+        actions.append(node("replay_node", respawn=False))  # it may end with its video
     if given["bag"]:
         # The delay lets the nodes start before the first frame.
         play = ["ros2", "bag", "play", str(Path(given["bag"]).expanduser()), "--delay", "3"]
@@ -100,9 +101,8 @@ def start(context):
 
 
 def generate_launch_description():
-    arguments = {**ARGUMENTS, **{name: ("", text) for name, (_, text) in PARAMETERS.items()}}
     declared = [
         DeclareLaunchArgument(name, default_value=default, description=description)
-        for name, (default, description) in arguments.items()
+        for name, (default, description) in ARGUMENTS.items()
     ]
     return LaunchDescription([*declared, OpaqueFunction(function=start)])

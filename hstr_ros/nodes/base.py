@@ -12,21 +12,24 @@ from rclpy.node import Node
 from rclpy.timer import Timer
 
 from hstr_ros.nodes import parameters
-from hstr_ros.nodes.health import OK
+from hstr_ros.nodes.health import OK, status
+from hstr_ros.nodes.versions import versions
 
 
 class HstrNode(Node):
-    def __init__(self, name: str, settings: Sequence[str]) -> None:
+    def __init__(self, name: str, settings: Sequence[str], live: bool = True) -> None:
+        """Without `live`, every setting needs a restart."""
         super().__init__(name)
         self.finished = False
-        parameters.declare(self, settings)
+        self._settings = settings
+        parameters.declare(self, settings, live)
         self._steady_clock = Clock(clock_type=ClockType.STEADY_TIME)
         self._logged: dict[str, str] = {}
         self._diagnostics = self.create_publisher(DiagnosticArray, "/diagnostics", 10)
         self.create_steady_timer(1.0, self._report)
 
     def setting(self, name: str) -> Any:
-        return self.get_parameter(name).value
+        return parameters.SETTINGS[name].read(name, self.get_parameter(name).value)
 
     def create_steady_timer(self, period: float, callback: Callable[[], None]) -> Timer:
         """A timer that runs on while simulated time stands still."""
@@ -39,11 +42,19 @@ class HstrNode(Node):
     def _report(self) -> None:
         report = DiagnosticArray(status=self.diagnose())
         report.header.stamp = self.get_clock().now().to_msg()
-        for status in report.status:
-            self._log_change(status)
-            status.name = f"{self.get_fully_qualified_name()}: {status.name}"
-            status.hardware_id = socket.gethostname()
+        for each in report.status:
+            self._log_change(each)
+        report.status.append(self._record())
+        for each in report.status:
+            each.name = f"{self.get_fully_qualified_name()}: {each.name}"
+            each.hardware_id = socket.gethostname()
         self._diagnostics.publish(report)
+
+    def _record(self) -> DiagnosticStatus:
+        """In every report, so that any piece of a bag says how its frames were made."""
+        values = {name: str(self.setting(name)) for name in self._settings}
+        values["use_sim_time"] = str(self.get_parameter("use_sim_time").value)
+        return status("settings", OK, "versions and parameters", {**versions(), **values})
 
     def _log_change(self, status: DiagnosticStatus) -> None:
         gist = re.sub(r"[-+.\d]", "", status.message)  # a figure that drifts is no news

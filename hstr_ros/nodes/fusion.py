@@ -51,7 +51,7 @@ class FusionNode(HstrNode):
             model=self.setting("model"),
             weights=self.setting("weights") or None,
             backend=self.setting("backend"),
-            scale=self.setting("scale"),
+            scale=4 if self.setting("scale") == "auto" else self.setting("scale"),
         )
         self._held: LookAhead[Capture] = LookAhead(self.setting("max_delay"))
         self._due: Backlog[Capture] = Backlog(MAX_HELD)

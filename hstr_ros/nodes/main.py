@@ -4,12 +4,18 @@ from __future__ import annotations
 
 import ctypes
 import importlib
+import os
 import signal
 import sys
+import threading
+import traceback
+from pathlib import Path
 from typing import Any
 
 from hstr_ros.errors import HstrError
+from hstr_ros.nodes.worker import BUSY
 
+REFUSED = 1  # the exit status for a bad setting, which a restart would not mend
 SIGNALS = signal.SIGINT, signal.SIGTERM
 POLL = 0.2  # seconds for which an idle node may overlook a signal
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_ARENA_MAX = -1, -3, -8  # from glibc's malloc.h
@@ -24,32 +30,36 @@ def main(module: str, class_name: str) -> int:
     _reuse_image_buffers()
 
     import rclpy
+    from rclpy.exceptions import ParameterException
     from rclpy.executors import SingleThreadedExecutor
     from rclpy.logging import get_logger
-    from rclpy.signals import SignalHandlerOptions
 
-    try:
-        rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
-    except RuntimeError as error:
-        print(f"Check the arguments and the parameter file: {error}", file=sys.stderr)
-        return 1
+    from hstr_ros.nodes.arguments import start_ros
+
     node: Any = None
+    code = 0
     try:
+        start_ros()
         node = getattr(importlib.import_module(module), class_name)()
         executor = SingleThreadedExecutor()
         executor.add_node(node)
         while not signals and not node.finished:
             executor.spin_once(timeout_sec=POLL)
-        return 0
-    except (HstrError, OSError) as error:
-        get_logger("hstr_ros").fatal(str(error))
-        return 1
-    finally:
-        for number in SIGNALS:  # a terminal and launch may each send one
-            signal.signal(number, signal.SIG_IGN)
-        if node:
-            node.destroy_node()
-        rclpy.try_shutdown()
+    except (HstrError, OSError, ParameterException) as error:
+        logger = node.get_logger() if node else get_logger(Path(sys.argv[0]).name)
+        logger.fatal(" ".join(str(error).split()))
+        code = REFUSED
+    except Exception:
+        traceback.print_exc()
+        code = os.EX_SOFTWARE
+    for number in SIGNALS:  # a terminal and launch may each send one
+        signal.signal(number, signal.SIG_IGN)
+    if node:
+        node.destroy_node()
+    rclpy.try_shutdown()
+    if any(thread.name == BUSY for thread in threading.enumerate()):
+        os._exit(code)  # Python would abort if a thread in native code woke while it was ending
+    return code
 
 
 def _reuse_image_buffers() -> None:

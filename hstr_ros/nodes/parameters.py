@@ -3,65 +3,23 @@
 from __future__ import annotations
 
 from dataclasses import fields
-from typing import Any, NamedTuple, Sequence
+from typing import Sequence
 
-from rcl_interfaces.msg import (
-    FloatingPointRange,
-    IntegerRange,
-    ParameterDescriptor,
-    SetParametersResult,
-)
-from rclpy.exceptions import ParameterException
+from rcl_interfaces.msg import SetParametersResult
 from rclpy.node import Node
 from rclpy.parameter import Parameter
 
 from hstr_ros.errors import HstrError
 from hstr_ros.fusion.optics import SCALES
+from hstr_ros.nodes.setting import Setting, meant
 from hstr_ros.recordings.rig_settings import LAYOUT_HELP, LAYOUTS, RigSettings
 
-KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
-
-
-class Setting(NamedTuple):
-    default: Any
-    description: str
-    limits: tuple[float, float] | None = None
-    choices: tuple[str, ...] = ()
-    live: bool = False  # takes effect without a restart
-
-    def remedy(self, value: Any) -> str:
-        """What to give instead of this value, or nothing if it is good."""
-        kind = type(self.default)
-        if kind is list:
-            good = isinstance(value, list) and value and all(isinstance(v, str) for v in value)
-            return "" if good else "a list of names, such as [reference, zoom]"
-        if self.choices:
-            return "" if value in self.choices else " or ".join(self.choices)
-        good = type(value) is kind or (kind is float and type(value) is int)
-        if self.limits:
-            least, most = self.limits
-            good = good and least <= value <= most
-            return "" if good else f"{KINDS[kind]} from {least} to {most}"
-        return "" if good else KINDS[kind]
-
-    def descriptor(self) -> ParameterDescriptor:
-        # Dynamic typing lets `max_delay:=1` through; `remedy` checks the type.
-        descriptor = ParameterDescriptor(
-            description=self.description,
-            additional_constraints=" or ".join(self.choices),
-            read_only=not self.live,
-            dynamic_typing=True,
-        )
-        if self.limits:
-            least, most = map(type(self.default), self.limits)
-            if isinstance(self.default, int):
-                descriptor.integer_range = [IntegerRange(from_value=least, to_value=most, step=1)]
-            else:
-                descriptor.floating_point_range = [
-                    FloatingPointRange(from_value=least, to_value=most)
-                ]
-        return descriptor
-
+MAX_PIXEL = 32_000
+QOS = {
+    "reliability": Setting("", "", choices=("reliable", "best_effort", "system_default")),
+    "history": Setting("", "", choices=("keep_last", "keep_all", "system_default")),
+    "depth": Setting(1, "", (1, 10_000)),
+}
 
 SETTINGS = {
     "references": Setting(["reference"], "The namespace of each reference camera."),
@@ -69,7 +27,35 @@ SETTINGS = {
     "model": Setting("lite", "The network."),
     "weights": Setting("", "The model's weights. Empty for the shipped ones."),
     "backend": Setting("auto", "What runs the model. auto takes the fastest that works."),
-    "scale": Setting(4, "Output pixels across one low pixel.", (min(SCALES), max(SCALES))),
+    "rig": Setting("", "The rig file that `hstr adapt` wrote. Empty to learn the rig in flight."),
+    "scale": Setting(
+        "auto",
+        "Output pixels across one low pixel. auto follows what the reference resolves.",
+        (min(SCALES), max(SCALES)),
+        choices=("auto",),
+        live=True,
+    ),
+    "max_output": Setting(
+        [0, 0],
+        "The output's greatest width and height. All 0 for no bound.",
+        (0, MAX_PIXEL),
+        live=True,
+        parts=("width", "height"),
+    ),
+    "roi": Setting(
+        [0, 0, 0, 0],
+        "The window to fuse, as x, y, width and height in low pixels. All 0 for the whole frame.",
+        (0, MAX_PIXEL),
+        live=True,
+        parts=("x", "y", "width", "height"),
+    ),
+    "max_age": Setting(2.5, "Seconds for which a reference may be used.", (0.01, 60), live=True),
+    "max_stall": Setting(
+        0.5,
+        "Seconds without an answer from the model, after which frames go out as plain upscales.",
+        (0.05, 600),
+        live=True,
+    ),
     "max_delay": Setting(
         0.0, "Seconds that a frame may wait for a later reference.", (0, 10), live=True
     ),
@@ -79,8 +65,12 @@ SETTINGS = {
         (0, 600),
         live=True,
     ),
-    "slop": Setting(0.1, "Seconds by which the stamps of a pair may differ.", (0.001, 10)),
-    "queue_size": Setting(60, "Low frames kept for a reference that comes late.", (2, 1000)),
+    "slop": Setting(
+        0.1, "Seconds by which the stamps of a pair may differ.", (0.001, 10), live=True
+    ),
+    "queue_size": Setting(
+        60, "Low frames kept for a reference that comes late.", (2, 1000), live=True
+    ),
     "video": Setting("", "A video or a folder of frames. Empty for a generated flight."),
     "rate": Setting(0.0, "Low frames a second. 0 for the video's own rate, or 30.", (0, 1000)),
     "every": Setting(4, "Low frames per reference.", (1, 10_000)),
@@ -96,20 +86,42 @@ SETTINGS.update(
 )
 
 
-def declare(node: Node, names: Sequence[str]) -> None:
+def declare(node: Node, names: Sequence[str], live: bool = True) -> None:
     """Declare these settings, and refuse bad values both now and later."""
 
     def check(parameters: Sequence[Parameter]) -> SetParametersResult:
-        for each in parameters:
-            remedy = each.name in names and SETTINGS[each.name].remedy(each.value)
-            if remedy:
-                reason = f"{each.name} is {each.value!r}: use {remedy}"
-                return SetParametersResult(successful=False, reason=reason)
+        try:
+            for each in parameters:
+                if each.name in names:
+                    SETTINGS[each.name].read(each.name, each.value)
+        except HstrError as error:
+            return SetParametersResult(successful=False, reason=str(error))
         return SetParametersResult(successful=True)
 
-    node.add_on_set_parameters_callback(check)
+    # rclpy has no public way to the keys that a node was given and does not declare.
+    given = {name: each.value for name, each in node._parameter_overrides.items()}
     for name in names:
-        try:
-            node.declare_parameter(name, SETTINGS[name].default, SETTINGS[name].descriptor())
-        except ParameterException as error:
-            raise HstrError(f"{node.get_name()}: {error}") from None
+        setting, value = SETTINGS[name], given.get(name)
+        value = setting.default if value is None else setting.read(name, value)
+        descriptor = setting._replace(live=setting.live and live).descriptor()
+        node.declare_parameter(name, value, descriptor, ignore_override=True)
+    for name, value in given.items():
+        if name not in SETTINGS and not node.has_parameter(name):
+            _check_stranger(node, name, value, names)
+    node.add_on_set_parameters_callback(check)
+
+
+def _check_stranger(node: Node, name: str, value: object, names: Sequence[str]) -> None:
+    """A key that is not ours may be another package's, in a file that the nodes share."""
+    last = name.rpartition(".")[2]
+    if name.startswith("qos_overrides."):
+        if last in QOS:
+            QOS[last].read(name, value)
+        elif right := meant(last, QOS):
+            raise HstrError(f"there is no parameter {name}: end it in {right}")
+    elif right := meant(name, [*names, "use_sim_time"]):
+        raise HstrError(f"there is no parameter {name}: use {right}")
+    else:
+        remedy = f"did you mean {right}?" if (right := meant(last, SETTINGS)) else ""
+        remedy = remedy or f"this node has {', '.join(names)}"
+        node.get_logger().warning(f"ignoring the unknown parameter {name}: {remedy}")

@@ -26,11 +26,13 @@ RIG = ["layout", *(each.name for each in fields(SimulatedRig) if each.metadata)]
 
 class ReplayNode(HstrNode):
     def __init__(self) -> None:
-        super().__init__("replay_node", SETTINGS.split() + RIG)
+        super().__init__("replay_node", SETTINGS.split() + RIG, live=False)
         video, size = self.setting("video"), (self.setting("width"), self.setting("height"))
         if any(size) != all(size):
             raise HstrError(f"the size is {size[0]}x{size[1]}: set both width and height, or 0x0")
         settings = {name: self.setting(name) for name in RIG}
+        if settings["scale"] == "auto":
+            del settings["scale"]
         rig = SimulatedRig(size=size if all(size) else None, **settings)
         if video:
             path = Path(video).expanduser()

@@ -9,7 +9,8 @@ from typing import Callable, Generic, TypeVar
 
 Item = TypeVar("Item")
 
-STOP_TIMEOUT = 30.0  # seconds; compiling a model cannot be interrupted
+BUSY = "hstr_ros work"  # the name of each thread that computes
+STOP_TIMEOUT = 2.0  # seconds; a model that compiles or hangs cannot be interrupted
 
 
 class Backlog(Generic[Item]):
@@ -56,7 +57,7 @@ class Worker:
         self._step = step
         self._woken = threading.Event()
         self._stopped = False
-        self._thread = threading.Thread(target=self._run, daemon=True)
+        self._thread = threading.Thread(target=self._run, name=BUSY, daemon=True)
         self._thread.start()
 
     def wake(self) -> None:
