@@ -18,7 +18,7 @@ RUN rosdep update --rosdistro humble \
 
 # cv_bridge needs NumPy 1. --isolated passes over the image's own package index.
 RUN python3 -m pip --isolated install --no-cache-dir "numpy<2" "onnx>=1.14,<1.18" \
-    onnx-graphsurgeon==0.6.1 onnxruntime openvino "pillow>=9.1" "rosbags>=0.11"
+    onnx-graphsurgeon==0.6.1 onnxruntime openvino "pillow>=9.1" "rosbags>=0.11" simplejpeg
 
 COPY . /opt/hstr/src/hstr_ros
 RUN cd /opt/hstr && . /opt/ros/humble/setup.bash && colcon build && rm -r build log

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import os
-import signal
-import sys
 import tempfile
-import threading
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Iterator
 
 from hstr_ros.errors import HstrError
+from hstr_ros.interrupts import stop_on_signals
 
 
 @contextmanager
@@ -27,7 +25,7 @@ def new_output(path: str | Path) -> Iterator[Path]:
     nearest = next(folder for folder in (target, *target.parents) if folder.exists())
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):
         raise HstrError(f"cannot write {path}: {nearest} is not a writable folder; choose another")
-    with _exit_on_signals(), tempfile.TemporaryDirectory(".partial", ".hstr-", nearest) as scratch:
+    with stop_on_signals(), tempfile.TemporaryDirectory(".partial", ".hstr-", nearest) as scratch:
         temporary = Path(scratch) / target.name
         yield temporary
         _check_free(path, Path(scratch))
@@ -53,21 +51,3 @@ def _check_free(path: Path, ours: Path | None = None) -> None:
         return
     if os.path.lexists(path):
         raise HstrError(f"{path} already exists: choose another name, or remove it first")
-
-
-@contextmanager
-def _exit_on_signals() -> Iterator[None]:
-    """By default these signals end Python at once, with no cleaning up."""
-    in_main = threading.current_thread() is threading.main_thread()
-    numbers = [
-        number
-        for number in (signal.SIGTERM, signal.SIGHUP)
-        if in_main and signal.getsignal(number) == signal.SIG_DFL
-    ]
-    for number in numbers:
-        signal.signal(number, lambda received, _: sys.exit(128 + received))
-    try:
-        yield
-    finally:
-        for number in numbers:
-            signal.signal(number, signal.SIG_DFL)

@@ -80,7 +80,26 @@ def test_an_interrupted_command_leaves_nothing(number, tmp_path):
     ) as process:
         assert "simulating" in process.stderr.read(12)
         process.send_signal(number)
+        process.send_signal(number)  # as from a terminal and `ros2 run` both
         errors = process.communicate(timeout=60)[1]
     # Python itself dies of a SIGINT that struck inside generated code, once all is cleaned up.
     assert process.returncode in (128 + number, -signal.SIGINT) and "Traceback" not in errors
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_inside_a_library_still_ends_in_one_line(number, monkeypatch, capsys):
+    def run(_):
+        try:
+            signal.raise_signal(number)
+        except BaseException:
+            signal.raise_signal(number)  # the second must not break off the cleaning up
+            raise ImportError("initialization failed") from None
+
+    monkeypatch.setattr("hstr_ros.cli.fuse.run", run)
+    before = signal.signal(number, signal.SIG_DFL)
+    try:
+        assert main(["fuse", "bag", "--out", "out"]) == 128 + number
+    finally:
+        signal.signal(number, before)
+    assert capsys.readouterr().err == "hstr fuse: interrupted\n"

@@ -1,4 +1,5 @@
 import array
+import contextlib
 import io
 import struct
 import zlib
@@ -188,6 +189,46 @@ def test_truncated_files_are_refused(suffix, share):
     message.data = message.data[: int(share * len(message.data))]
     with pytest.raises(HstrError, match="truncated|damaged"):
         decode(message)
+
+
+def photograph(suffix):
+    noise = np.random.default_rng(0).integers(0, 255, (24, 32, 3), np.uint8)
+    return compressed(cv2.resize(noise, (128, 96)), suffix, suffix[1:])
+
+
+@pytest.mark.parametrize("suffix", [".jpg", ".png"])
+@given(share=st.floats(0.1, 0.8), lost=st.integers(600, 1000), zeros=st.booleans())
+def test_a_file_that_lost_a_packet_is_refused(suffix, share, lost, zeros):
+    message = photograph(suffix)
+    at = int(share * len(message.data))
+    message.data = message.data[:at] + bytes(lost * zeros) + message.data[at + lost :]
+    with pytest.raises(HstrError, match="damaged"):
+        decode(message)
+
+
+def test_a_truncated_jpeg_that_the_driver_closed_is_refused():
+    message = photograph(".jpg")
+    message.data = message.data[:3000] + message.data[-2:]
+    with pytest.raises(HstrError, match="damaged"):
+        decode(message)
+
+
+@pytest.mark.parametrize("padding", [2, 12, 300])
+def test_a_usb_camera_may_pad_its_jpegs(padding):
+    message = photograph(".jpg")
+    clean = decode(message)
+    message.data = message.data[:-2] + bytes(padding) + message.data[-2:]
+    assert cv2.PSNR(decode(message), clean) > 45
+
+
+@pytest.mark.parametrize("suffix", [".jpg", ".png", ".tiff"])
+@given(changes=st.dictionaries(st.integers(0, 700), st.integers(0, 255), max_size=4))
+def test_any_header_gives_a_picture_or_is_refused(suffix, changes):
+    data = bytearray(photograph(suffix).data)
+    for at, value in changes.items():
+        data[at] = value
+    with contextlib.suppress(HstrError):
+        assert decode(SimpleNamespace(format="", data=data)).shape[2] == 3
 
 
 def test_a_thumbnail_does_not_hide_truncation():

@@ -10,6 +10,7 @@ import sys
 from typing import Sequence
 
 from hstr_ros.errors import HstrError
+from hstr_ros.interrupts import stop_on_signals
 
 # Modules of this package, each with configure(parser) and run(args). The docstring is the help.
 # All are imported for `hstr --help`, so they leave heavy imports to run.
@@ -37,15 +38,23 @@ def make_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    args = make_parser().parse_args(argv)
     # The libraries' own complaints about a bad file would bury ours.
     os.environ.setdefault("OPENCV_LOG_LEVEL", "OFF")
     os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
-    try:
-        return args.run(args) or 0
-    except (HstrError, OSError) as error:
-        print(f"hstr {args.command}:", *str(error).splitlines(), file=sys.stderr)
-        return 1
-    except KeyboardInterrupt:
-        print(f"hstr {args.command}: interrupted", file=sys.stderr)
-        return 128 + signal.SIGINT
+    name = "hstr"
+    with stop_on_signals() as signals:
+        try:
+            args = make_parser().parse_args(argv)
+            name = f"hstr {args.command}"
+            return args.run(args) or 0
+        except BaseException as error:
+            # A library that is interrupted while it loads raises an error of its own.
+            if signals or isinstance(error, KeyboardInterrupt):
+                print(f"{name}: interrupted", file=sys.stderr)
+                return 128 + (signals[0] if signals else signal.SIGINT)
+            if isinstance(error, MemoryError):
+                error = HstrError("out of memory: use smaller images, or free some")
+            if not isinstance(error, (HstrError, OSError)):
+                raise
+            print(f"{name}:", *str(error).splitlines(), file=sys.stderr)
+            return 1

@@ -1,18 +1,19 @@
-"""Read an MCAP, sqlite3 or ROS 1 bag, one message at a time."""
+"""Read an MCAP, sqlite3 or ROS 1 bag, whole or not, one message at a time."""
 
 from __future__ import annotations
 
+import sqlite3
 from collections import Counter
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any, Collection, Iterator, NamedTuple
 
 from hstr_ros.errors import HstrError
-from hstr_ros.recordings.rosbag_support import BagPath, typestore
-from hstr_ros.recordings.video import natural_key
+from hstr_ros.recordings.bag_files import ZSTD_MAGIC, declared_size, find_files, open_storage
+from hstr_ros.recordings.bag_storage import MAX_BYTES, TOO_LARGE, Entry, Storage, expand
+from hstr_ros.recordings.rosbag_support import typestore
 
-STORAGE_SUFFIXES = (".mcap", ".db3")
-KINDS = "give a ROS 2 bag's folder, or an .mcap, .db3 or .bag file"
+MAX_TIME = 2**63 - 1  # SQLite's
 
 
 class Record(NamedTuple):
@@ -20,87 +21,115 @@ class Record(NamedTuple):
     time: int  # of recording, in nanoseconds
     type: str
     data: bytes
+    ros1: bool = False
 
 
 class Bag:
     """An open bag. ROS 1 messages come out in their ROS 2 form."""
 
-    def __init__(self, path: Path, readers: list[Any]) -> None:
+    def __init__(self, path: Path, stack: ExitStack) -> None:
         self.path = path
-        self._readers = readers
-        self._ros1 = _is_ros1(path)
         self.types: dict[str, str] = {}
         self.counts: Counter[str] = Counter()
-        for reader in readers:
-            for connection in reader.connections:
-                self.types[connection.topic] = connection.msgtype
-                self.counts[connection.topic] += connection.msgcount
-        self.damage = ""  # why reading a file stopped early
+        self._storages: list[Storage] = []
+        # With no name it lives in a temporary file, so a long bag's index takes no memory.
+        self._index = stack.enter_context(closing(sqlite3.connect("", check_same_thread=False)))
+        self._index.execute(
+            "CREATE TABLE entries (file, channel, time, place, block, start, size, "
+            "PRIMARY KEY (file, time, place)) WITHOUT ROWID"
+        )
+        files, missing = find_files(path)
+        self._lost_files = [f"{name}: it is missing, with all its messages" for name in missing]
+        cache: dict[Any, bytes] = {}
+        for file in files:
+            try:
+                self._add(stack.enter_context(closing(open_storage(file, stack, cache))))
+            except HstrError as error:
+                self._lost_files.append(f"{file.name}: {error}")
+        if self.losses and not sum(self.counts.values()):
+            raise HstrError(f"{path} holds no whole message ({self.damage}): give another bag")
+
+    @property
+    def losses(self) -> list[str]:
+        """What could not be read, each with its file's name."""
+        return self._lost_files + [
+            f"{storage.path.name}: {what}" + f" ({count} times)" * (count > 1)
+            for storage in self._storages
+            for what, count in storage.losses.items()
+        ]
+
+    @property
+    def damage(self) -> str:
+        return "; ".join(self.losses)
 
     def records(self, topics: Collection[str]) -> Iterator[Record]:
-        """The topics' messages in the order of recording, up to any damage in a file."""
-        for reader in self._readers:
-            connections = [each for each in reader.connections if each.topic in topics]
-            if not connections:  # which rosbags would take to mean all
-                continue
-            try:
-                for connection, time, data in reader.messages(connections):
-                    yield Record(connection.topic, time, connection.msgtype, data)
-            except Exception as error:  # each storage and codec has errors of its own
-                self.damage = str(error) or type(error).__name__
+        """The topics' messages in the order of recording."""
+        for number, storage in enumerate(self._storages):
+            wanted = [key for key, channel in storage.channels.items() if channel.topic in topics]
+            for row in self._index.execute(
+                "SELECT channel, time, place, block, start, size FROM entries WHERE file = ? "
+                f"AND channel IN ({','.join('?' * len(wanted))}) ORDER BY time, place",
+                [number, *wanted],
+            ):
+                entry = Entry(*row)
+                topic, kind, ros1 = storage.channels[entry.channel]
+                try:
+                    data = storage.read(entry)
+                except HstrError:
+                    data = b""  # to be counted as a bad message
+                yield Record(topic, entry.time, _ros2_name(kind), data, ros1)
 
     def message(self, record: Record) -> Any:
-        store = typestore()
+        store, data = typestore(), record.data
+        if not record.ros1 and data.startswith(ZSTD_MAGIC):
+            if declared_size(data) > MAX_BYTES:
+                raise HstrError(f"the compressed message {TOO_LARGE}")
+            data = expand(data, "zstd", MAX_BYTES + 1)
+            if len(data) > MAX_BYTES:
+                raise HstrError(f"the compressed message {TOO_LARGE}")
         try:
-            data = store.ros1_to_cdr(record.data, record.type) if self._ros1 else record.data
+            data = store.ros1_to_cdr(data, record.type) if record.ros1 else data
             return store.deserialize_cdr(data, record.type)
         except Exception as error:  # rosbags lets struct's, NumPy's and its own errors through
             raise HstrError(f"the message is not a whole {record.type}") from error
+
+    def _add(self, storage: Storage) -> None:
+        number = len(self._storages)
+        self._storages.append(storage)
+        self._index.executemany(
+            "INSERT OR IGNORE INTO entries VALUES (?, ?, ?, ?, ?, ?, ?)", _rows(storage, number)
+        )
+        for channel in storage.channels.values():
+            self.types[channel.topic] = _ros2_name(channel.type)
+        query = "SELECT channel, count(*) FROM entries WHERE file = ? GROUP BY channel"
+        for key, count in self._index.execute(query, [number]):
+            if key in storage.channels:
+                self.counts[storage.channels[key].topic] += count
+            else:
+                storage.losses["a message whose topic is not recorded is left out"] += count
 
 
 @contextmanager
 def open_bag(path: str | Path) -> Iterator[Bag]:
     typestore()  # says so if this Python cannot read bags
-    from rosbags import rosbag1, rosbag2
-
-    path = Path(path)
-    reader = rosbag1.Reader if _is_ros1(path) else rosbag2.Reader
     with ExitStack() as stack:
-        readers = []
-        for part in _parts(path):
-            try:
-                readers.append(stack.enter_context(reader(BagPath(part.absolute()))))
-            except Exception as error:
-                raise HstrError(
-                    f"cannot read {part} ({str(error).rstrip('.')}): if it was cut short, repair "
-                    "it with `ros2 bag reindex`, `mcap recover` or `rosbag reindex`"
-                ) from error
-        yield Bag(path, readers)
+        yield Bag(Path(path), stack)
 
 
 def is_bag(path: Path) -> bool:
     try:
-        return bool(_parts(path))
+        return bool(find_files(path))
     except HstrError:
         return False
 
 
-def _is_ros1(path: Path) -> bool:
-    return path.suffix == ".bag" and path.is_file()
+def _rows(storage: Storage, number: int) -> Iterator[tuple[int, ...]]:
+    for entry in storage.scan():
+        if entry.size > MAX_BYTES:
+            storage.lose(f"a message is left out, since it {TOO_LARGE}")
+        else:
+            yield (number, *entry._replace(time=min(entry.time, MAX_TIME)))
 
 
-def _parts(path: Path) -> list[Path]:
-    """What to open: the bag itself, or the files of a folder that has lost its metadata."""
-    if not path.exists():
-        raise HstrError(f"{path} does not exist: {KINDS}")
-    if path.name == "metadata.yaml":
-        return [path.parent]
-    if path.is_dir():
-        if (path / "metadata.yaml").exists():
-            return [path]
-        files = [file for file in path.iterdir() if file.suffix in STORAGE_SUFFIXES]
-        if files:
-            return sorted(files, key=natural_key)
-    elif path.suffix in (*STORAGE_SUFFIXES, ".bag"):
-        return [path]
-    raise HstrError(f"{path} is not a bag: {KINDS}")
+def _ros2_name(kind: str) -> str:
+    return kind.replace("/", "/msg/") if kind.count("/") == 1 else kind

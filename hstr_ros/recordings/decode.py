@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import io
+import re
 import warnings
 from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
+import simplejpeg
 from PIL import Image
 
 from hstr_ros.errors import HstrError
@@ -61,6 +63,7 @@ _YUV_TO_BGR = np.column_stack([_YUV_GAINS, -_YUV_GAINS @ (16, 128, 128)])
 
 _CODECS = ("JPEG", "PNG", "TIFF", "BMP", "PPM")
 _END_MARKS = {"JPEG": b"\xff\xd9", "MPO": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
+_JPEG_DAMAGE = re.compile("Corrupt|Premature|Inconsistent|marker")
 
 
 def stamp_seconds(header: Any) -> float:
@@ -94,13 +97,7 @@ def decode(message: Any) -> np.ndarray:
 
 def decompress(data: bytes, declared: str = "") -> np.ndarray:
     """The picture in an image file's bytes. `declared` is a CompressedImage's format field."""
-    _check_compressed(data, declared)
-    try:
-        pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
-    except cv2.error:
-        pixels = None
-    if pixels is None:
-        raise HstrError("the compressed image is damaged: check the camera's link and the driver")
+    pixels = _pixels(data, _check_compressed(data, declared))
     channels = pixels.shape[2] if pixels.ndim == 3 else 1
     if pixels.dtype not in (np.uint8, np.uint16) or channels not in (1, 3, 4):
         raise HstrError(
@@ -116,7 +113,33 @@ def decompress(data: bytes, declared: str = "") -> np.ndarray:
     return _to_bgr(pixels, layout)
 
 
-def _check_compressed(data: bytes, declared: str) -> None:
+def _pixels(data: bytes, header: Image.Image) -> np.ndarray:
+    damaged = "the compressed image is damaged{}: check the camera's link and the driver"
+    # OpenCV and Pillow ignore libjpeg's warnings, and show grey or noise for what is lost.
+    if header.format in ("JPEG", "MPO") and header.mode in ("L", "RGB"):
+        try:
+            return simplejpeg.decode_jpeg(data, "GRAY" if header.mode == "L" else "BGR")
+        except ValueError as error:
+            if _JPEG_DAMAGE.search(str(error)) and not _is_padding(data, str(error)):
+                raise HstrError(damaged.format(f" ({error})")) from None
+    try:
+        header.verify()  # OpenCV would allocate whatever length a PNG's damaged chunk claims
+        pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
+    except (cv2.error, OSError, SyntaxError, IndexError):
+        pixels = None
+    if pixels is None:
+        raise HstrError(damaged.format(""))
+    return pixels
+
+
+def _is_padding(data: bytes, warning: str) -> bool:
+    """Many USB cameras leave a few bytes before a good frame's markers, or zeros before its end."""
+    found = re.search(r"(\d+) extraneous bytes", warning)
+    count = int(found[1]) if found else 0
+    return 0 < count < 8 or (0 < count <= 512 and bytes(count) + _END_MARKS["JPEG"] in data)
+
+
+def _check_compressed(data: bytes, declared: str) -> Image.Image:
     """Judge the file by its header, before its pixels take any memory."""
     stream = io.BytesIO(data)
     try:
@@ -141,6 +164,7 @@ def _check_compressed(data: bytes, declared: str) -> None:
             f"the {header.format} image is truncated after {len(data)} bytes: "
             "check the camera's link and the driver's buffer size"
         )
+    return header
 
 
 def _rows(message: Any, count: int, step: int, used: int) -> np.ndarray:

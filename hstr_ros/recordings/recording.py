@@ -35,12 +35,17 @@ class Recording:
 
     def __init__(self, bag: Bag, low: str | None = None, references: Sequence[str] = ()) -> None:
         self.bag = bag
+        self._unreadable: list[str] = []
         self.streams = {
             topic: self._survey(topic)
             for topic, kind in bag.types.items()
             if kind in (IMAGE, COMPRESSED_IMAGE)
         }
-        self.low, self.references = choose_cameras(list(self.streams.values()), low, references)
+        try:
+            self.low, self.references = choose_cameras(list(self.streams.values()), low, references)
+        except HstrError as error:
+            causes = [*bag.losses, *self._unreadable]
+            raise HstrError("; ".join([str(error), *causes])) from None
         self._info_topics = [
             topic
             for topic, kind in bag.types.items()
@@ -98,9 +103,7 @@ class Recording:
                 f"{self._info_topics[0]} describes another size than {self.low} has: "
                 "calibrate the camera at the size it records"
             )
-        if self.bag.damage:
-            notes.append(f"part of the bag is damaged, and was not read: {self.bag.damage}")
-        return notes
+        return notes + [f"the bag is damaged: {loss}" for loss in self.bag.losses]
 
     def _sample(self, topics: Sequence[str]) -> Iterator[Any]:
         for record in itertools.islice(self.bag.records(topics), SAMPLE):
@@ -108,8 +111,13 @@ class Recording:
                 yield self.bag.message(record)
 
     def _survey(self, topic: str) -> Stream:
-        for message in self._sample([topic]):
-            with suppress(HstrError):
+        faults = []
+        for record in itertools.islice(self.bag.records([topic]), SAMPLE):
+            try:
+                message = self.bag.message(record)
                 encoding = message.format if hasattr(message, "format") else message.encoding
                 return Stream(topic, self.bag.counts[topic], size_of(decode(message)), encoding)
+            except HstrError as error:
+                faults.append(f"on {topic}, {error}")
+        self._unreadable += faults[:1]
         return Stream(topic, self.bag.counts[topic], None, "")
