@@ -1,0 +1,128 @@
+"""Labels in MOT format: frame, id, left, top, width, height, and optionally more."""
+
+from __future__ import annotations
+
+import csv
+import re
+import sqlite3
+import weakref
+from pathlib import Path
+from typing import Iterable, Iterator
+
+import numpy as np
+
+from hstr_ros.errors import HstrError
+from hstr_ros.perception.detections import MAX_COORDINATE, MAX_DETECTIONS, Detections
+
+MAX_LINE = 4096  # characters
+FORM = "write each row as frame,id,left,top,width,height"
+# What a header may call each column, without bb, box and punctuation. The last is optional.
+NAMES = (
+    r"frame\w*|fn|f",
+    r"(track|object|obj|target|person)?id(entity)?",
+    r"left|x|x1|xmin",
+    r"top|y|y1|ymin",
+    r"w|width",
+    r"h|height",
+    r"conf\w*|score|flag|consider\w*|notignored|active|valid|mark",
+)
+
+
+class Labels:
+    """A label file, checked at once and then kept on disk, since its rows come in any order.
+
+    Frames count from 1, or from 0 in a file that has a frame 0.
+    """
+
+    def __init__(self, path: str | Path) -> None:
+        self._store = store = sqlite3.connect("", check_same_thread=False)
+        weakref.finalize(self, store.close)
+        store.execute(
+            "CREATE TABLE labels (frame, id, x, y, width, height, counts, PRIMARY KEY (frame, id))"
+            " WITHOUT ROWID"
+        )
+        try:
+            with Path(path).open(encoding="utf-8-sig", errors="replace") as file:
+                for number, row in _rows(iter(lambda: file.readline(MAX_LINE), "")):
+                    self._add(number, row)
+        except OSError as error:
+            raise HstrError(f"cannot read labels {path} ({error.strerror}): name a file") from None
+        except HstrError as error:
+            raise HstrError(f"{path}, {error}") from None
+        first, last, most = store.execute(
+            "SELECT MIN(frame), MAX(frame), MAX(n) FROM"
+            " (SELECT frame, COUNT(*) AS n FROM labels GROUP BY frame)"
+        ).fetchone()
+        if first is None:
+            raise HstrError(f"{path} holds no labels: {FORM}")
+        if most > MAX_DETECTIONS:
+            raise HstrError(f"{path} has {most} labels in a frame: use at most {MAX_DETECTIONS}")
+        self._offset = int(first == 0)
+        self.last_frame: int = last + self._offset
+
+    def frame(self, number: int) -> Detections:
+        """The objects in a frame, counted from 1. A score of 0 marks one that is to be ignored."""
+        query = "SELECT * FROM labels WHERE frame = ?"
+        rows = self._store.execute(query, [int(number) - self._offset]).fetchall()
+        table = np.array(rows, float).reshape(-1, 7)
+        return Detections.of(table[:, 2:6], table[:, 6], ids=table[:, 1].astype(np.int64))
+
+    def _add(self, number: int, row: list[float]) -> None:
+        frame, identity, *box = row[:6]
+        if not all(0 <= value < 2**53 and value % 1 == 0 for value in (frame, identity)):
+            raise HstrError(
+                f"line {number} has frame {frame:g} and id {identity:g}: "
+                "give whole numbers from 0 up, with an id for each object"
+            )
+        if not all(abs(value) < MAX_COORDINATE for value in box) or min(box[2:]) < 0:
+            raise HstrError(f"line {number} has the box {box}: {FORM}, in pixels")
+        values = int(frame), int(identity), *box, int(row[6:7] != [0])
+        insert = "INSERT OR IGNORE INTO labels VALUES (?, ?, ?, ?, ?, ?, ?)"
+        if not self._store.execute(insert, values).rowcount:
+            query = "SELECT * FROM labels WHERE frame = ? AND id = ?"
+            if self._store.execute(query, values[:2]).fetchone() != values:
+                raise HstrError(
+                    f"line {number} has a second box for id {identity:g} in frame {frame:g}: "
+                    "give each object its own id"
+                )
+
+
+def _rows(lines: Iterable[str]) -> Iterator[tuple[int, list[float]]]:
+    """Each row's line number and values. Titles and a header may come before the first."""
+    columns, started = list(range(len(NAMES))), False
+    for number, line in enumerate(lines, 1):
+        if "\0" in line or len(line) >= MAX_LINE:
+            raise HstrError(f"line {number} is not a row of text: save the file as UTF-8 text")
+        cells = _cells(line.partition("#")[0])
+        if not any(cells):
+            continue
+        if not started and not any(re.fullmatch(r"[-+.\d]+", cell) for cell in cells[:6]):
+            columns = _columns(cells, number) or columns
+            continue
+        started = True
+        chosen = [cells[column] if column < len(cells) else "" for column in columns]
+        try:
+            yield number, [float(cell) for cell in chosen[:6] + list(filter(None, chosen[6:]))]
+        except ValueError:
+            raise HstrError(f"line {number} is {line.strip()[:80]!r}: {FORM}") from None
+
+
+def _cells(line: str) -> list[str]:
+    """Where something else parts the cells, a comma is a decimal one."""
+    line = line.replace("\ufeff", "").replace("\x1a", "").replace("\u2212", "-")
+    mark = next((mark for mark in ";\t|," if line.count(mark) >= 5), None)
+    cells = (
+        next(csv.reader([line], delimiter=mark, skipinitialspace=True)) if mark else line.split()
+    )
+    return [cell.strip().strip(",").replace(",", ".") for cell in cells]
+
+
+def _columns(cells: list[str], number: int) -> list[int] | None:
+    """Where a header puts each column, or None for a line that does not name them all."""
+    names = [re.sub(r"b?box|bb|[\W_]", "", cell.lower()) for cell in cells]
+    found = [next((n for n, x in enumerate(names) if re.fullmatch(p, x)), None) for p in NAMES]
+    if None not in found[:6]:
+        return [column for column in found if column is not None]
+    if {"x2", "xmax", "right", "cx", "xc", "xcenter"} & set(names):
+        raise HstrError(f"line {number} names other columns than MOT's: {FORM}")
+    return None

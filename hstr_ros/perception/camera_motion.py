@@ -1,0 +1,104 @@
+"""How the whole picture moves from one frame to the next."""
+
+from __future__ import annotations
+
+import math
+
+import cv2
+import numpy as np
+
+from hstr_ros.images import Size, check_image, resize_matrix, size_of
+
+WORKING_PIXELS = 100_000  # at most; the picture is reduced by a whole factor
+MIN_SIDE = 32
+CORNERS, MIN_CORNERS = 80, 10
+MIN_SPREAD = 0.05  # share of the picture that they span, so that no one object passes for the view
+TOLERANCE = 0.5  # reduced pixels by which a corner may stray from the fit
+STILL = 0.08  # reduced pixels of motion that count as none, so that a fixed camera never drifts
+KEY_REACH = 0.04  # share of the width that the view may move before corners are chosen again
+_FLOW = {
+    "winSize": (12, 12),
+    "maxLevel": 2,
+    "criteria": (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 12, 0.02),
+    "flags": cv2.OPTFLOW_USE_INITIAL_FLOW,
+}
+
+
+def transform(points: np.ndarray, homography: np.ndarray) -> np.ndarray:
+    """Rows of x and y, through a homography."""
+    mapped = points @ homography[:, :2].T + homography[:, 2]
+    return mapped[:, :2] / mapped[:, 2:]
+
+
+class CameraMotion:
+    """Follows corners from a key frame rather than the last one, so that errors add up slowly."""
+
+    def __init__(self) -> None:
+        self._size: Size | None = None
+
+    def update(self, image: np.ndarray) -> np.ndarray | None:
+        """The homography from the last image's pixels to this one's, or None if it is unknown."""
+        check_image(image, "the image")
+        size, last_size = size_of(image), self._size
+        factor = math.ceil(math.sqrt(size[0] * size[1] / WORKING_PIXELS))
+        width, height = size[0] // factor, size[1] // factor
+        if min(width, height) < MIN_SIDE:
+            self._size = None
+            return None
+        grey = cv2.cvtColor(image[: factor * height, : factor * width], cv2.COLOR_BGR2GRAY)
+        grey = cv2.resize(grey, (width, height), interpolation=cv2.INTER_AREA)
+        thumbnail = cv2.pyrDown(cv2.pyrDown(grey)).astype(np.float32)
+        if size == last_size:
+            # The flow's pyramid reaches some way by itself; correlation finds a larger jump.
+            step = self._follow(grey, np.zeros(2))
+            if step is None:
+                step = self._follow(grey, 4 * _jump(self._thumbnail, thumbnail))
+        else:
+            step = None
+        self._size, self._thumbnail = size, thumbnail
+        if step is None:
+            self._choose_key(grey)
+        if step is None or last_size is None:
+            return resize_matrix(last_size, size) if last_size and last_size != size else None
+        enlarge = resize_matrix((1, 1), (factor, factor))
+        return enlarge @ step @ np.linalg.inv(enlarge)
+
+    def _choose_key(self, grey: np.ndarray) -> None:
+        self._key, self._pose = grey, np.eye(3)  # from the key's pixels to the last frame's
+        half = cv2.pyrDown(grey)
+        spacing = 0.6 * math.sqrt(half.size / CORNERS)
+        corners = cv2.goodFeaturesToTrack(half, CORNERS, 0.005, spacing)
+        self._corners = np.empty((0, 2), np.float32) if corners is None else 2 * corners[:, 0]
+
+    def _follow(self, grey: np.ndarray, jump: np.ndarray) -> np.ndarray | None:
+        if len(self._corners) < MIN_CORNERS:
+            return None
+        guess = (transform(self._corners, self._pose) + jump).astype(np.float32)
+        key = self._key
+        gain = (cv2.mean(grey)[0] + 1) / (cv2.mean(key)[0] + 1)
+        if abs(gain - 1) > 0.04:  # the exposure has changed
+            key = cv2.convertScaleAbs(key, alpha=gain)
+        found, seen, _ = cv2.calcOpticalFlowPyrLK(key, grey, self._corners, guess, **_FLOW)  # type: ignore[call-overload]
+        before, after = self._corners[seen[:, 0] > 0], found[seen[:, 0] > 0]
+        if len(before) < MIN_CORNERS:
+            return None
+        pose, fits = cv2.findHomography(before, after, cv2.RANSAC, TOLERANCE, maxIters=200)
+        if pose is None or fits.sum() < max(MIN_CORNERS, 0.3 * len(before)):
+            return None
+        agreeing = before[fits[:, 0] > 0]
+        spread = cv2.contourArea(cv2.convexHull(agreeing)) / grey.size
+        if spread < MIN_SPREAD or not 0.25 < np.linalg.det(pose) < 4:
+            return None
+        moved = np.linalg.norm(transform(agreeing, pose) - agreeing, axis=1)
+        if moved.mean() < STILL:
+            pose = np.eye(3)
+        step, self._pose = pose @ np.linalg.inv(self._pose), pose
+        if moved.max() > KEY_REACH * grey.shape[1] or len(agreeing) < 0.6 * len(self._corners):
+            self._choose_key(grey)
+        return step
+
+
+def _jump(before: np.ndarray, after: np.ndarray) -> np.ndarray:
+    window = cv2.createHanningWindow(size_of(after), cv2.CV_32F)
+    shift, _ = cv2.phaseCorrelate(*((x - x.mean()) * window for x in (before, after)))
+    return np.nan_to_num(shift, posinf=0, neginf=0)

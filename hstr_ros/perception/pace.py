@@ -1,0 +1,38 @@
+"""The time between frames, from stamps that cannot always be believed."""
+
+from __future__ import annotations
+
+import math
+
+from hstr_ros.errors import HstrError
+
+RESTART = 0.5  # seconds by which stamps must go back to count as a new recording
+MAX_LATE = 3  # frames in a row; more than that is a short loop, not disorder
+
+
+class Pace:
+    def __init__(self) -> None:
+        self.period = 1 / 30  # the last step that the stamps gave
+        self._stamp: float | None = None
+        self._late = 0
+
+    def step(self, stamp: float) -> float:
+        """Seconds since the newest frame: negative for a late one, infinite at a new start.
+
+        A stamp that is zero or repeated counts as one more period.
+        """
+        if not math.isfinite(stamp):
+            raise HstrError(f"the stamp is {stamp!r}: give a finite number of seconds")
+        if self._stamp is None:
+            self._stamp = stamp
+            return math.inf
+        step = stamp - self._stamp
+        if step == 0 or (stamp == 0 and step < -1e6):  # far from the start of a recording
+            return self.period
+        if -RESTART < step < 0 and self._late < MAX_LATE:
+            self._late += 1
+            return step
+        self._stamp, self._late = stamp, 0
+        if 1e-3 < step < RESTART:
+            self.period = step
+        return step if step > 0 else math.inf
