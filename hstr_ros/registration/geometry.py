@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import lru_cache
 
 import numpy as np
 
@@ -23,6 +24,14 @@ def centre(size: Size) -> np.ndarray:
 
 def corners(size: Size) -> np.ndarray:
     return np.array([[0, 0], [1, 0], [1, 1], [0, 1]]) * size - 0.5
+
+
+@lru_cache(maxsize=8)
+def pixel_places(size: Size) -> np.ndarray:
+    """Each pixel's own x and y, as float32. It is shared, and so read-only."""
+    places = np.dstack(np.meshgrid(*(np.arange(n, dtype=np.float32) for n in size)))
+    places.flags.writeable = False
+    return places
 
 
 def placement(size: Size, scale: float, angle: float, target: np.ndarray) -> np.ndarray:
