@@ -54,3 +54,26 @@ def write_pairs(folder, frames=None):
     write_frames(folder / "reference", frames)
     write_frames(folder / "low", lows)
     return lows
+
+
+def zoomed(frame, zoom):
+    """The centre of a frame, at the frame's own size."""
+    width, height = size_of(frame)
+    x, y = (round(side * (1 - 1 / zoom) / 2) for side in (width, height))
+    return bicubic(frame[y : height - y, x : width - x], (width, height))
+
+
+def write_realmcvsr(root, frames, parts=("train", "valid", "test")):
+    for part in parts:
+        for camera, zoom in ("UW", 1), ("W", 2), ("T", 4):
+            pictures = [zoomed(frame, zoom) for frame in frames]
+            write_frames(root / part / "HR" / camera / "0002", pictures, "{:04}.png")
+            small = [picture[::4, ::4] for picture in pictures]
+            write_frames(root / part / "LRx4" / camera / "0002", small, "{:04}.png")
+
+
+def write_camerafusion(root, frames, reference="Ref/x1"):
+    for part in "train", "test":
+        write_frames(root / part / "HR", frames, "IMG_{}.png")
+        write_frames(root / part / reference, [zoomed(frame, 2) for frame in frames], "IMG_{}.jpg")
+        write_frames(root / part / "LR/x2", [frame[::2, ::2] for frame in frames], "IMG_{}.png")

@@ -19,14 +19,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "source",
         type=Path,
         metavar="DATASET",
-        help="Vimeo90K, VisDrone, registered pairs, a video, or a folder of videos or frames",
+        help="Vimeo90K, VisDrone, RealMCVSR, CameraFusion, "
+        "registered pairs, a video, or a folder of videos or frames",
     )
     add("--out", type=Path, required=True, metavar="DIR", help="a new folder for the report")
     add(
         "--protocol",
-        choices=("single", "four-times", "interp"),
-        help="references at t+1; at t-2 and t+2; or at t-1 and t+1 "
-        "(default: single, or interp for that variant's weights)",
+        choices=("single", "four-times", "interp", "dual", "dual-full"),
+        help="references at t+1; at t-2 and t+2; at t-1 and t+1; or from the narrow cameras of "
+        "RealMCVSR and CameraFusion, reduced or at full size "
+        "(default: single; interp for that variant's weights; dual for those data sets)",
     )
     add("--clips", type=count, metavar="N", help="score only this many clips (default: all)")
     add("--frames", type=count, metavar="N", help="read only this many of each (default: all)")
@@ -59,19 +61,24 @@ def run(args: argparse.Namespace) -> None:
 def _score_dataset(args: argparse.Namespace) -> tuple[dict[str, Any], list[np.ndarray]]:
     from hstr_ros.evaluation.dataset import score_clips, select_clips
     from hstr_ros.evaluation.methods import BareHstrnet, Method, ThroughFuser
-    from hstr_ros.evaluation.protocols import PROTOCOLS, Sampler
+    from hstr_ros.evaluation.protocols import DUAL, PROTOCOLS, Sampler
     from hstr_ros.images import check_size
+    from hstr_ros.recordings.datasets import DUAL_CAMERA
 
     if args.size:
         check_size(args.size, "--size")
     selection = select_clips(args.source, args.clips)
+    has_narrow = selection.kind in DUAL_CAMERA
+    dual = args.protocol in DUAL if args.protocol else has_narrow
+    if dual and not has_narrow:
+        raise HstrError(f"{args.source} has no narrow camera: use another --protocol")
     method: Method = (
         BareHstrnet(args.weights, args.backend)
-        if args.model == "hstrnet"
+        if args.model == "hstrnet" and not dual
         else ThroughFuser(options.make_fuser(args))
     )
-    protocol = args.protocol or method.protocols[0]
-    if protocol not in method.protocols:
+    protocol = args.protocol or (DUAL if dual else method.protocols)[0]
+    if protocol not in (*method.protocols, *DUAL):
         raise HstrError(f"these weights read five frames: use --protocol {method.protocols[0]}")
     sampler = Sampler(PROTOCOLS[protocol], selection.kind, args.scale, args.size, args.frames)
     report, example = score_clips(selection, sampler, method)

@@ -1,4 +1,7 @@
-"""Fuse a recorded bag into a new bag or a video."""
+"""Fuse a recorded bag into a new bag or a video, or photographs into a sharper one.
+
+For photographs: hstr fuse wide.jpg narrow.jpg [narrower.jpg ...] --model geometry --out sharp.png
+"""
 
 from __future__ import annotations
 
@@ -11,6 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Callable, Iterator
 
 from hstr_ros.cli import options
+from hstr_ros.errors import HstrError
 
 if TYPE_CHECKING:
     from hstr_ros import Frame
@@ -21,14 +25,60 @@ MAX_DELAY = 2.0  # covers references that come once a second, and late
 
 def configure(parser: argparse.ArgumentParser) -> None:
     options.add_bag_options(parser)
-    parser.add_argument(
-        "--out", type=Path, required=True, help=f"a video if it ends in .mp4, or {options.BAG_HELP}"
+    add = parser.add_argument
+    add("narrow", nargs="*", metavar="NARROW", help="photographs, after a wide one in place of BAG")
+    add(
+        "--out",
+        type=Path,
+        required=True,
+        help=f"an image for photographs; a video if it ends in .mp4, or {options.BAG_HELP}",
     )
     options.add_delay_option(parser, MAX_DELAY)
     options.add_model_options(parser)
 
 
 def run(args: argparse.Namespace) -> None:
+    from hstr_ros.recordings.video import FRAME_SUFFIXES
+
+    if args.bag.suffix.lower() in FRAME_SUFFIXES:
+        _fuse_photographs(args)
+    elif args.narrow:
+        raise HstrError(
+            f"{args.bag} is not a JPEG, PNG or TIFF image: name one bag, or only images"
+        )
+    else:
+        _fuse_bag(args)
+
+
+def _fuse_photographs(args: argparse.Namespace) -> None:
+    import cv2
+
+    from hstr_ros.fusion.stills import fuse_stills
+    from hstr_ros.images import size_of
+    from hstr_ros.outputs import new_output
+    from hstr_ros.recordings.video import FRAME_SUFFIXES, read_image
+
+    paths = [*map(Path, args.narrow + args.reference)]
+    if not paths:
+        raise HstrError(f"{args.bag} is one photograph: name the narrow ones after it")
+    if args.out.suffix.lower() not in FRAME_SUFFIXES:
+        raise HstrError(f"{args.out} is not an image's name: end --out in .png, .jpg or .tif")
+    with new_output(args.out) as temporary:
+        wide, *narrow = map(read_image, [args.bag, *paths])
+        picture, coverage, found = fuse_stills(options.make_fuser(args), wide, narrow)
+        if not cv2.imwrite(str(temporary), picture):
+            raise HstrError(f"cannot write {args.out}: free some disk space, or end it in .png")
+    for path in (path for path, registered in zip(paths, found) if not registered):
+        print(
+            f"Warning: {path} was not found in {args.bag}, and is left out: "
+            "name the wide picture first, then narrower ones of the same scene",
+            file=sys.stderr,
+        )
+    width, height = size_of(picture)
+    print(f"Wrote {args.out}: {width}x{height}, {coverage:.0%} with detail from a narrow picture")
+
+
+def _fuse_bag(args: argparse.Namespace) -> None:
     from tqdm import tqdm
 
     from hstr_ros.outputs import new_output

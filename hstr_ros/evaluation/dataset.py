@@ -12,6 +12,7 @@ from tqdm import tqdm
 
 from hstr_ros.errors import HstrError
 from hstr_ros.evaluation.methods import Method
+from hstr_ros.evaluation.metrics import psnr
 from hstr_ros.evaluation.protocols import Sampler
 from hstr_ros.evaluation.scores import Scores, measure
 from hstr_ros.images import bicubic, size_of
@@ -55,8 +56,11 @@ def score_clips(
                 method(group, protocol)
             images, milliseconds = _timed(method, group, protocol)
             for index, fused in zip(protocol.scored, images):
-                truth, low, plain = group[index]
+                truth, low, plain, narrow = group[index]
                 values = measure(fused, plain, truth)
+                if narrow:
+                    for name, image in ("fused", fused), ("bicubic", plain):
+                        values["psnr_overlap", name] = psnr(_centre(image), _centre(truth))
                 values["ms_per_frame", "fused"] = milliseconds / len(images)
                 values["ms_per_frame", "bicubic"] = _timed(bicubic, low, size)[1]
                 scores.add(values)
@@ -73,6 +77,12 @@ def score_clips(
         )
     short = len(selection.clips) - len(rows)
     return {**total.means(), "frames": total.frames, "short_clips": short, "clips": rows}, example
+
+
+def _centre(image: np.ndarray) -> np.ndarray:
+    """What a lens of twice the focal length sees: the same for every model, registered or not."""
+    x, y = (side // 4 for side in size_of(image))
+    return image[y:-y, x:-x]
 
 
 def _timed(function: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 class ThroughFuser:
-    """Each group on its own, with the true homography."""
+    """Each group on its own, with the true homography. Narrow cameras are registered."""
 
     variant = None
     protocols: Sequence[str] = "single", "four-times", "interp"
@@ -37,6 +37,8 @@ class ThroughFuser:
         homography = resize_matrix(size_of(group[0].truth), size_of(group[0].low))
         for index in protocol.references:
             fuser.add_reference(group[index].truth, index / DEFAULT_RATE, homography=homography)
+        for camera, image in enumerate(group[0].narrow):
+            fuser.add_reference(image, 0, f"narrow{camera}")
         return [fuser.fuse(group[i].low, i / DEFAULT_RATE).image for i in protocol.scored]
 
 

@@ -1,4 +1,4 @@
-"""HSTR-Net's protocols: which frames of a clip are scored, and from which references."""
+"""The two papers' protocols: which frames of a clip are scored, and from which references."""
 
 from __future__ import annotations
 
@@ -17,12 +17,14 @@ from hstr_ros.recordings.datasets import PAIRS, SEPTUPLET, TRIPLET, Clip, Frames
 from hstr_ros.recordings.video import read_frames
 
 PAIR_CROP = 512
+DUAL = "dual", "dual-full"  # the references are other cameras', not other moments'
 
 
 class Moment(NamedTuple):
     truth: np.ndarray
     low: np.ndarray
     enlarged: np.ndarray  # the low frame at the truth's size: the bicubic baseline
+    narrow: Sequence[np.ndarray] = ()  # narrower cameras' pictures of the same moment
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,8 @@ PROTOCOLS = {
         Protocol("single", (0,), (1,), 1),
         Protocol("four-times", (1, 2, 3), (0, 4), 5),
         Protocol("interp", (1,), (0, 2), 1),
+        Protocol("dual", (0,), (), 1),
+        Protocol("dual-full", (0,), (), 1),
     )
 }
 
@@ -60,7 +64,10 @@ class Sampler:
         length = len(self.protocol)
         group: deque[Moment] = deque(maxlen=length)
         for count, (truth, low) in enumerate(itertools.islice(self._read(clip), self.frames), 1):
-            group.append(self._moment(truth, low, clip))
+            moment = self._moment(truth, low, clip)
+            if isinstance(clip, Frames) and self.protocol.name in DUAL:
+                moment = moment._replace(narrow=self._narrow(clip, count - 1))
+            group.append(moment)
             if group[-1].truth.shape != group[0].truth.shape:
                 raise HstrError(f"the frames of {path_of(clip)} differ in size: give --size")
             if count >= length and (count - length) % self.protocol.stride == 0:
@@ -74,6 +81,13 @@ class Sampler:
             first = max(0, len(clip) // 2 - (len(self.protocol) - 1) // 2)
             indices = indices[first : first + len(self.protocol)]
         return ((clip[index], clip.low[index] if clip.low else None) for index in indices)
+
+    def _narrow(self, clip: Frames, index: int) -> list[np.ndarray]:
+        if self.protocol.name == "dual-full":
+            return [camera[index] for camera in clip.narrow]
+        image = clip.narrow[0][index]
+        width, height = self.size or size_of(image)
+        return [bicubic(image, (max(1, width // self.scale), max(1, height // self.scale)))]
 
     def _moment(self, truth: np.ndarray, real_low: np.ndarray | None, clip: Clip) -> Moment:
         if self.size:
@@ -101,5 +115,5 @@ class Sampler:
             large = np.s_[scale * top : scale * bottom, scale * left : scale * right]
             yield [
                 Moment(truth[large], low[top:bottom, left:right], enlarged[large])
-                for truth, low, enlarged in group
+                for truth, low, enlarged, _ in group
             ]

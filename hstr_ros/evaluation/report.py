@@ -13,7 +13,12 @@ import numpy as np
 
 from hstr_ros.images import size_of
 
-_METRICS = {"psnr": ("PSNR, dB", 2), "ssim": ("SSIM", 4), "ms_per_frame": ("ms a frame", 1)}
+_METRICS = {
+    "psnr": ("PSNR, dB", 2),
+    "psnr_overlap": ("in overlap", 2),
+    "ssim": ("SSIM", 4),
+    "ms_per_frame": ("ms a frame", 1),
+}
 _SIDES = "fused", "bicubic"
 _ROWS = 50
 _SHOWN = 320, 240
@@ -41,9 +46,10 @@ figure {{ display: inline-block; margin: 1.5em .4em 0 0 }}
 
 def summary(report: dict[str, Any]) -> list[list[str]]:
     """The main figures as a table, with its heading."""
-    rows = [["", *(label for label, _ in _METRICS.values())]]
+    metrics = [metric for metric in _METRICS if metric in report]
+    rows = [["", *(_METRICS[metric][0] for metric in metrics)]]
     for side, name in zip(_SIDES, (report["settings"]["model"], "bicubic")):
-        rows.append([name, *(_figure(report, metric, side) for metric in _METRICS)])
+        rows.append([name, *(_figure(report, metric, side) for metric in metrics)])
     return rows
 
 

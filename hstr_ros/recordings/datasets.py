@@ -1,4 +1,4 @@
-"""Find the clips and stills in a folder: Vimeo90K, VisDrone, registered pairs or any footage.
+"""Find the clips and stills in a folder: a known data set, registered pairs or any footage.
 
 Only names are held in memory. A frame is read when it is asked for.
 """
@@ -20,6 +20,7 @@ from hstr_ros.recordings.video import FRAME_SUFFIXES, frame_files, natural_key, 
 
 TRIPLET, SEPTUPLET = "Vimeo90K triplet", "Vimeo90K septuplet"
 VISDRONE, PAIRS, FOOTAGE = "VisDrone", "registered pairs", "footage"
+REALMCVSR, CAMERAFUSION = DUAL_CAMERA = "RealMCVSR", "CameraFusion"
 VISDRONE_SIZE = 672, 380
 VIDEO_SUFFIXES = (".mp4", ".mov", ".avi", ".mkv", ".webm", ".m4v")
 _VIMEO = {"tri": (TRIPLET, 3), "sep": (SEPTUPLET, 7)}
@@ -34,6 +35,7 @@ class Frames(Sequence[np.ndarray]):
     names: Sequence[str]
     size: Size | None = None  # to resize the frames to
     low: Frames | None = None  # the same moments from a real low camera
+    narrow: Sequence[Frames] = ()  # the same moments from narrower cameras, the widest first
 
     def __len__(self) -> int:
         return len(self.names)
@@ -65,7 +67,9 @@ class Dataset:
 
 
 def path_of(clip: Clip) -> Path:
-    return clip.folder if isinstance(clip, Frames) else clip
+    if not isinstance(clip, Frames):
+        return clip
+    return clip.folder / clip.names[0] if clip.narrow and len(clip) == 1 else clip.folder
 
 
 def find_dataset(root: Path, stills: bool = True) -> Dataset:
@@ -73,6 +77,7 @@ def find_dataset(root: Path, stills: bool = True) -> Dataset:
     if not root.exists():
         raise HstrError(f"{root} does not exist: name a data set's folder, or one of videos")
     found, visdrone = Dataset(), []
+    spare = Dataset()  # validation parts, which stand in for a missing test part
     for folder, folders, files in _walk(root):
         test = not _TEST_FOLDERS.isdisjoint(folder.relative_to(_top(root)).parts)
         lists = [name for name in files if re.fullmatch(r"(tri|sep)_(train|test)list\.txt", name)]
@@ -82,6 +87,10 @@ def find_dataset(root: Path, stills: bool = True) -> Dataset:
                 found.add(kind, _vimeo(folder / name, length), "test" in name)
         elif "sequences" in folders and _is_visdrone(folder):
             visdrone.append(folder)
+        elif dual := _dual_camera(folder, folders):
+            path = folder.resolve()
+            part = (path.parent if path.name == "HR" else path).name.lower()
+            (spare if part.startswith("val") else found).add(*dual, part == "test")
         elif {"low", "reference"} <= set(folders):
             found.add(PAIRS, [_pairs(folder)], test)
         else:
@@ -89,6 +98,8 @@ def find_dataset(root: Path, stills: bool = True) -> Dataset:
             continue
         folders.clear()
     _add_visdrone(found, visdrone)
+    found.kinds |= spare.kinds
+    found.test = found.test or spare.clips
     found.stills.sort()
     found.clips.sort(key=path_of)
     if not (found.stills or found.clips or found.test):
@@ -164,6 +175,37 @@ def _pairs(folder: Path) -> Frames:
             "give each moment one image in each, under the same name"
         )
     return Frames(sharp.folder, sharp.names, size_of(sharp[0]), low)
+
+
+def _dual_camera(folder: Path, folders: Sequence[str]) -> tuple[str, list[Frames]] | None:
+    """RealMCVSR's clips, or CameraFusion's pairs as clips of one frame. Reduced copies are left."""
+    named = {name.lower(): folder / name for name in folders}
+    home = named.get("hr", folder)
+    if (home / "UW").is_dir() and (home / "W").is_dir():
+        cameras = [home / name for name in ("W", "T") if (home / name).is_dir()]
+        clips = []
+        for clip in sorted(filter(Path.is_dir, home.glob("UW/[!.]*"))):
+            names = _names(clip)
+            narrow = [Frames(each / clip.name, _like(names, each / clip.name)) for each in cameras]
+            clips.append(Frames(clip, names, narrow=narrow))
+        return REALMCVSR, clips
+    if "hr" in named and "ref" in named:
+        tele, names = named["ref"], _names(home)
+        tele = tele / "x1" if (tele / "x1").is_dir() else tele
+        pairs = zip(names, _like(names, tele))
+        return CAMERAFUSION, [Frames(home, [a], narrow=[Frames(tele, [b])]) for a, b in pairs]
+    return None
+
+
+def _like(names: Sequence[str], folder: Path) -> list[str]:
+    """Another camera's files for the same moments, whatever their format."""
+    files = {Path(name).stem: name for name in _names(folder)} if folder.is_dir() else {}
+    try:
+        return [files[Path(name).stem] for name in names]
+    except KeyError as error:
+        raise HstrError(
+            f"{folder} has no image {error}: unpack the data set again, in full"
+        ) from None
 
 
 def _add_footage(found: Dataset, files: Sequence[Path], test: bool, stills: bool) -> None:
