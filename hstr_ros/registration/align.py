@@ -110,9 +110,7 @@ def align(
         # Moving objects and parallax show as patches of large error.
         weight = inside / (0.5 + np.square(surround(error * error)[grid] / (1.5 * variance)))
         dx, dy = _gradient(pattern, stride) * -gain
-        xx, xy, yx, yy = dx * x, dx * y, dy * x, dy * y
-        zoom = xx + yy
-        slopes = np.array([dx, dy, zoom, yx - xy, xx - yy, xy + yx, -zoom * x, -zoom * y])
+        slopes = slopes_of(dx, dy, x, y)
         weighted = (slopes * weight).reshape(8, -1)
         trust = stride**2 / (SPECKLE * variance)
         step = np.linalg.solve(
@@ -120,7 +118,7 @@ def align(
             trust * (weighted @ error[grid].ravel()) - prior * moved,
         )
         moved += step
-        matrix = from_unit @ _motion(step / radius) @ to_unit @ matrix
+        matrix = from_unit @ motion(step / radius) @ to_unit @ matrix
         if np.abs(step).max() < 0.08:
             break
     if not plausible(matrix, reference.size):
@@ -173,7 +171,14 @@ def _chance(a: np.ndarray, b: np.ndarray, area: float) -> float:
     return max(spread / area**1.5, 1 / math.sqrt(area))
 
 
-def _motion(step: np.ndarray) -> np.ndarray:
+def slopes_of(dx: np.ndarray, dy: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """How a picture with this gradient changes at (x, y) under each of the eight motions."""
+    xx, xy, yx, yy = dx * x, dx * y, dy * x, dy * y
+    zoom = xx + yy
+    return np.array([dx, dy, zoom, yx - xy, xx - yy, xy + yx, -zoom * x, -zoom * y])
+
+
+def motion(step: np.ndarray) -> np.ndarray:
     x, y, zoom, turn, stretch, shear, tilt_x, tilt_y = step
     return np.array(
         [
