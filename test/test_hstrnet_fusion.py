@@ -127,7 +127,7 @@ def test_narrow_references_change_only_their_own_views(fuser):
         shift = np.array([[1, 0, left], [0, 1, 0], [0, 0, 1]])
         fuser.add_reference(TRUTHS[0][:, left : left + 72], 0, camera, ALIGNED @ shift)
     frame = fuser.fuse(LOWS[0], 0)
-    assert frame.fused and frame.coverage == pytest.approx(0.72, abs=0.05)
+    assert frame.fused and frame.coverage == pytest.approx(0.68, abs=0.05)
     whole = published(LOWS[0], TRUTHS[0])
     for view in np.s_[:, :48], np.s_[:, -48:]:
         assert agree(frame.image[view], whole[view], 40)

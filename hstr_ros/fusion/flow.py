@@ -5,11 +5,17 @@ from __future__ import annotations
 import cv2
 import numpy as np
 
+from hstr_ros.fusion.history import Low
+from hstr_ros.images import size_of
+from hstr_ros.registration.geometry import pixel_places, plausible
+
 _SMALLEST = 32  # DIS needs room for its patches at two scales
+_POINTS = 300
 
 
 class Flow:
-    def __init__(self) -> None:
+    def __init__(self, stride: int = 3, finest: int = 0) -> None:
+        self._stride, self._finest = stride, finest
         self._shape: tuple[int, ...] = ()
 
     def __call__(self, low: np.ndarray, other: np.ndarray) -> np.ndarray:
@@ -22,6 +28,20 @@ class Flow:
         if low.shape != self._shape:  # DIS adapts its own settings to the first size it sees
             self._shape = low.shape
             self._search = cv2.DISOpticalFlow.create(cv2.DISOpticalFlow_PRESET_ULTRAFAST)
-            self._search.setFinestScale(0)
-            self._search.setPatchStride(3)
+            self._search.setFinestScale(self._finest)
+            self._search.setPatchStride(self._stride)
         return self._search.calc(low, other, None)  # type: ignore[call-overload]
+
+
+def global_motion(earlier: Low, later: Low) -> np.ndarray:
+    """The homography that takes most of one frame's ground to its place in another."""
+    size, shift = size_of(later.grey), later.window @ np.linalg.inv(earlier.window)
+    seen = cv2.warpPerspective(earlier.grey, shift, size, borderMode=cv2.BORDER_REPLICATE)
+    step = max(1, round((later.grey.size / _POINTS) ** 0.5))
+    some = np.s_[step // 2 :: step, step // 2 :: step]
+    points = pixel_places(size)[some].reshape(-1, 2)
+    if len(points) < 16:
+        return shift
+    moved = points + Flow(stride=6)(later.grey, seen)[some].reshape(-1, 2)
+    matrix, _ = cv2.findHomography(moved, points, cv2.RANSAC, 0.5, maxIters=30)
+    return matrix @ shift if matrix is not None and plausible(matrix, size) else shift

@@ -5,35 +5,43 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Iterable
+from typing import Iterable, Sequence
 
-import cv2
 import numpy as np
 
 from hstr_ros.backends import Backend
 from hstr_ros.errors import HstrError
+from hstr_ros.fusion.arguments import as_low, as_matrix, as_own, as_seconds
 from hstr_ros.fusion.camera import ReferenceCamera
+from hstr_ros.fusion.canvas import Backdrop
 from hstr_ros.fusion.flow import Flow
-from hstr_ros.fusion.history import History, Low
-from hstr_ros.fusion.models import open_runner
-from hstr_ros.fusion.optics import CELL, SCALES
-from hstr_ros.fusion.reference import Reference
-from hstr_ros.images import bicubic, check_image, check_size, size_of
+from hstr_ros.fusion.history import SAME_TIME, History, Low
+from hstr_ros.fusion.models import Runner, find_weights, open_runner
+from hstr_ros.fusion.mosaic import Mosaic
+from hstr_ros.fusion.optics import SCALES
+from hstr_ros.fusion.reference import Prepared, Reference
+from hstr_ros.fusion.rig import Rig
+from hstr_ros.fusion.trust import is_blank
+from hstr_ros.fusion.view import View, Window, checked_max_output, checked_roi
+from hstr_ros.images import Size, size_of
+from hstr_ros.registration.lens import Lens
 from hstr_ros.weights import Weights
 
+AUTO = "auto"
 MAX_CAMERAS = 16
-MAX_SIDE = 32_000  # OpenCV's warps index with 16 bits
 MIN_COVERAGE = 0.02
 RESTART = 0.5  # seconds by which low stamps must go back to count as a new recording
+FROZEN = 0.5  # seconds for which the low camera must repeat a picture to be called frozen
 
 
 @dataclass(frozen=True, eq=False)
 class Frame:
-    image: np.ndarray  # 8-bit BGR, `scale` times the low frame's size
+    image: np.ndarray  # 8-bit BGR, `scale` times the window's size unless `max_output` bounds it
     fused: bool  # False for a single-image upscale
     reference_age: float | None  # seconds since the nearest reference used; negative if it is later
     coverage: float  # the share of the frame that took detail from a reference
     reason: str = ""  # why it is not fused
+    window: Window = (0, 0, 0, 0)  # the part of the low frame that it shows
 
 
 class Fuser:
@@ -48,17 +56,27 @@ class Fuser:
         model: str = "lite",
         weights: str | Path | Weights | None = None,
         backend: str = "auto",
-        scale: int = 4,
+        scale: int | str = 4,
         max_age: float = 2.5,
+        max_output: Size | None = None,
+        roi: Window | None = None,
+        rig: Rig | None = None,
     ) -> None:
-        if scale not in SCALES:
-            raise HstrError(f"scale is {scale!r}: use one of {', '.join(map(str, SCALES))}")
+        if scale not in (*SCALES, AUTO):
+            choices = ", ".join(map(str, SCALES))
+            raise HstrError(f"scale is {scale!r}: use one of {choices}, or {AUTO}")
         if not max_age > 0:
             raise HstrError(f"max_age is {max_age}: give a positive number of seconds")
-        self.scale, self.max_age = int(scale), max_age
-        self._runner = open_runner(model, weights, backend, self.scale)
-        self._flow = Flow()
+        self.max_age, self.max_output, self.roi = max_age, max_output, roi
+        self._auto, self._start = scale == AUTO, rig
+        self.scale = max(SCALES) if self._auto else int(scale)
+        self._weights = weights if isinstance(weights, Weights) else find_weights(model, weights)
+        self._backend, self._flow = backend, Flow()
+        self._runners: dict[int, Runner] = {}
+        self._lenses: dict[str | None, Lens | None] = {}
         self.reset()
+        self._follow_scale()
+        self._runner = self._runner_for(self.scale)
 
     @property
     def backend(self) -> Backend:
@@ -69,11 +87,48 @@ class Fuser:
         """Which backend is running the model, and why."""
         return self._runner.backend.note
 
+    @property
+    def roi(self) -> Window | None:
+        """The x, y, width and height of the low frame's part that is fused. None for all of it."""
+        return self._roi
+
+    @roi.setter
+    def roi(self, roi: Window | None) -> None:
+        self._roi = checked_roi(roi)
+
+    @property
+    def max_output(self) -> Size | None:
+        return self._max_output
+
+    @max_output.setter
+    def max_output(self, size: Size | None) -> None:
+        self._max_output = checked_max_output(size)
+
+    @property
+    def rig(self) -> Rig | None:
+        """What is known of the cameras by now, for another Fuser to start from."""
+        cameras = {name: rig for name, each in self._cameras.items() if (rig := each.rig)}
+        latest = self._history.latest
+        return Rig(size_of(latest.image), self._blur, cameras) if cameras and latest else None
+
+    def clock_offset(self, camera: str = "reference") -> float:
+        """Seconds by which a camera's stamps are ahead of the low camera's, by their pictures."""
+        return self._cameras[camera].clock_offset if camera in self._cameras else 0.0
+
     def reset(self) -> None:
         """Forget all frames, and all that was learned of the cameras."""
         self._cameras: dict[str, ReferenceCamera] = {}
-        self._history = History()
         self._count = 0
+        self._forget_lows()
+        if self._start:
+            for name, camera in self._start.cameras.items():
+                self._camera(name).start_from(camera, self._start.blur)
+
+    def set_lens(self, lens: Lens | None, camera: str | None = None) -> None:
+        """Give a reference camera's distortion, or with no `camera` the low camera's."""
+        self._lenses[camera] = lens
+        for name, each in self._cameras.items():
+            each.set_lenses((self._lenses.get(name), self._lenses.get(None)))
 
     def add_reference(
         self,
@@ -83,17 +138,15 @@ class Fuser:
         homography: np.ndarray | None = None,
     ) -> None:
         """Cache a sharp frame. `homography` maps its pixels to low pixels; None has it found."""
-        image, stamp = _own(image, "the reference"), _seconds(stamp)
-        matrix = None if homography is None else _matrix(homography)
-        latest = self._history.latest
-        now = latest.stamp if latest else stamp
-        self._camera(camera).add(Reference(image, stamp, self._count), now)
+        image, stamp = as_own(image, "the reference"), as_seconds(stamp)
+        matrix = None if homography is None else as_matrix(homography)
+        self._camera(camera).add(Reference(image, stamp, self._count), self._history)
         if matrix is not None:
             self._camera(camera).set_homography(matrix, stamp)
 
     def set_homography(self, matrix: np.ndarray, stamp: float, camera: str = "reference") -> None:
         """Give the homography of the reference at `stamp`. Others use it for as long as it fits."""
-        matrix, stamp = _matrix(matrix), _seconds(stamp)
+        matrix, stamp = as_matrix(matrix), as_seconds(stamp)
         self._camera(camera).set_homography(matrix, stamp)
 
     def fuse(
@@ -104,102 +157,149 @@ class Fuser:
         A caller that looks ahead may pass the later low frames it holds, as (image, stamp), in
         `upcoming`. hstrnet works back through them from a later reference.
         """
-        frame, stamp = _low(low, stamp), float(stamp)
-        self._remember(frame)
-        self._history.upcoming = (_low(*later) for later in upcoming)
-        references = self._choose(stamp)
-        sides = [reference.prepared for reference in references if reference.prepared]
-        fault = ""
-        if sides:
-            try:
-                picture, coverage = self._runner.fuse(frame, sides, sides[0].blur, self._history)
-            except FloatingPointError:
-                coverage, fault = 0.0, "the network's result was not finite"
-                for side in sides:  # the fault may lie in these
-                    side.tensors = None
-            fused = coverage >= MIN_COVERAGE
-            for reference in references:
-                reference.misses = 0 if fused else reference.misses + 1
-            if fused:
-                return Frame(picture, True, stamp - references[0].stamp, coverage)
-        blur = min((c.blur for c in self._cameras.values() if c.blur is not None), default=0.0)
+        whole = as_low(low, stamp)
+        view = self._view_of(whole)
+        self._remember(whole)
+        if view.reduction >= view.scale:
+            reason = "max_output leaves no room for more detail than the low frame has"
+            return Frame(view.plain(whole), False, None, 0.0, reason, view.window)
+        references = self._choose(whole, view)
+        if self._follow_scale():
+            view = self._view_of(whole)
+            references = self._choose(whole, view)
+        frame = view.of(whole)
+        self._enter(view, frame)
+        self._seen.upcoming = (view.of(as_low(*later)) for later in upcoming)
+
+        sides, backdrop = self._merge(references, frame), None
+        picture, coverage, fault = self._run(frame, sides) if sides else (None, 0.0, "")
+        fused = coverage >= MIN_COVERAGE
+        for reference in references:
+            reference.misses = 0 if fused else reference.misses + 1
+        if picture is not None and fused and self._runner.carry_every and self._past.has_gaps:
+            backdrop = Backdrop(picture.copy(), frame)  # callers may draw on theirs
+        self._backdrop = backdrop
+        if picture is not None and fused:
+            age = whole.stamp - sides[0].stamp
+            return Frame(view.restore(picture, whole), True, age, coverage, "", view.window)
+        picture, _, failure = self._run(frame, []) if _can_sharpen(frame, view) else (None, 0, "")
+        picture = view.plain(whole) if picture is None else picture
+        reason = fault or failure or self._reason(whole.stamp)
+        return Frame(picture, False, None, 0.0, reason, view.window)
+
+    def _run(self, low: Low, sides: Sequence[Prepared]) -> tuple[np.ndarray | None, float, str]:
+        """The picture and its coverage, or why there is none."""
         try:
-            picture, _ = self._runner.fuse(frame, [], blur, self._history)
-        except FloatingPointError:
-            width, height = size_of(frame.image)
-            picture = bicubic(frame.image, (self.scale * width, self.scale * height))
-        return Frame(picture, False, None, 0.0, fault or self._reason(stamp))
+            blur = sides[0].blur if sides else self._blur
+            return (*self._runner.fuse(low, sides, blur, self._seen), "")
+        except HstrError:
+            raise
+        except Exception as error:  # each runtime has its own kinds
+            for side in sides:  # the fault may lie in these
+                side.tensors = None
+            if isinstance(error, FloatingPointError):
+                return None, 0.0, "the network's result was not finite"
+            return None, 0.0, f"the backend failed: {' '.join(str(error).split())[:200]}"
+
+    @property
+    def _blur(self) -> float:
+        return min((c.blur for c in self._cameras.values() if c.blur is not None), default=0.0)
 
     def _camera(self, name: str) -> ReferenceCamera:
         if name not in self._cameras:
             if len(self._cameras) == MAX_CAMERAS:
                 raise HstrError(f"{name!r} is one camera too many: use at most {MAX_CAMERAS} names")
-            self._cameras[name] = ReferenceCamera(self.scale, self._flow)
+            self._cameras[name] = ReferenceCamera(self._flow)
+            self._cameras[name].set_lenses((self._lenses.get(name), self._lenses.get(None)))
         return self._cameras[name]
+
+    def _runner_for(self, scale: int) -> Runner:
+        if scale not in self._runners:
+            weights = self._weights
+            self._runners[scale] = open_runner(weights.model, weights, self._backend, scale)
+        return self._runners[scale]
+
+    def _follow_scale(self) -> bool:
+        """With scale "auto", take that of the densest camera. True if it changed."""
+        density = max((camera.density or 0 for camera in self._cameras.values()), default=0)
+        # The limits overlap, so that a density between two scales does not flip the output's size.
+        least = self.scale - 0.8 if self.scale > min(SCALES) else 0
+        most = self.scale + 0.4 if self.scale < max(SCALES) else math.inf
+        if not (self._auto and density) or least <= density <= most:
+            return False
+        self.scale = min(max(math.ceil(density - 0.3), min(SCALES)), max(SCALES))
+        return True
+
+    def _view_of(self, low: Low) -> View:
+        return View.choose(size_of(low.image), self._roi, self._max_output, self.scale)
+
+    def _forget_lows(self) -> None:
+        self._history = History()
+        self._view: View | None = None
+        self._repeats_since = math.inf
 
     def _remember(self, low: Low) -> None:
         last = self._history.latest
         if last and low.stamp < last.stamp - RESTART:
-            self._history = History()
+            self._forget_lows()
             for camera in self._cameras.values():
                 camera.restart(self._count)
-        if last and low.image.shape != last.image.shape:
-            self._history = History()
+        size = size_of(low.image)
+        before = size_of(last.image) if last else self._start.low_size if self._start else size
+        if size != before:
+            self._forget_lows()
             for camera in self._cameras.values():
-                camera.resize_low(size_of(last.image), size_of(low.image))
+                camera.resize_low(before, size)
+        repeats = last and np.array_equal(low.grey, last.grey)
+        self._repeats_since = min(self._repeats_since, low.stamp) if repeats else math.inf
         self._history.add(low)
         self._count += 1
 
-    def _choose(self, stamp: float) -> list[Reference]:
-        """At most two: from the two cameras that see most, or from both sides in time."""
-        offers = [c.choose(self._history, stamp, self.max_age) for c in self._cameras.values()]
-        offers = sorted(filter(None, offers), key=lambda offer: -offer[0].area)
-        return [offer[0] for offer in offers[:2]] if len(offers) > 1 else sum(offers, [])
+    def _enter(self, view: View, low: Low) -> None:
+        """Keep the frames that the model has seen, for as long as they are of one window."""
+        old, self._view, self._runner = self._view, view, self._runner_for(view.scale)
+        if view != old:
+            self._seen = History()
+        if old is None or (view.size, view.scale) != (old.size, old.scale):
+            self._past, self._future = Mosaic(view.scale, self.max_age), Mosaic(view.scale, 0)
+            self._backdrop: Backdrop | None = None
+        self._seen.add(low)
+
+    def _choose(self, low: Low, view: View) -> list[Reference]:
+        cameras = self._cameras.values()
+        return [
+            r for each in cameras for r in each.choose(self._history, view, low.stamp, self.max_age)
+        ]
+
+    def _merge(self, references: Sequence[Reference], low: Low) -> list[Prepared]:
+        """One reference from each side in time that has any, the nearer first."""
+        prepared = [reference.prepared for reference in references if reference.prepared]
+        later = [each for each in prepared if each.stamp > low.stamp + SAME_TIME]
+        earlier = [each for each in prepared if each not in later]
+        sides = [
+            self._past.merge(earlier, low, self._backdrop, self._runner.carry_every or math.inf),
+            self._future.merge(later, low, None, math.inf),
+        ]
+        return sorted(filter(None, sides), key=lambda side: abs(side.stamp - low.stamp))
 
     def _reason(self, stamp: float) -> str:
-        cached = [each for camera in self._cameras.values() for each in camera.references]
+        cached = [(c, each) for c in self._cameras.values() for each in c.references]
         if not cached:
             return "no reference has arrived"
-        nearest = min(cached, key=lambda each: abs(each.stamp - stamp))
-        age = stamp - nearest.stamp
+        camera, nearest = min(cached, key=lambda pair: abs(pair[0].time(pair[1]) - stamp))
+        age = stamp - camera.time(nearest)
+        if camera.frozen:
+            return "the reference camera is frozen"
         if abs(age) > self.max_age:
             return f"the nearest reference is {abs(age):.1f} s {'old' if age > 0 else 'ahead'}"
+        frozen = ", and the low camera is frozen" * (stamp - self._repeats_since >= FROZEN)
         if nearest.homography is None:
-            return "the reference could not be registered"
-        return "the reference does not match the low frame"
+            return "the reference could not be registered" + frozen
+        if nearest.view and not nearest.prepared:
+            return "the reference lies outside the view"
+        return "the reference does not match the low frame" + frozen
 
 
-def _low(image: np.ndarray, stamp: float) -> Low:
-    image, stamp = _own(image, "the low frame"), _seconds(stamp)
-    check_size((CELL * image.shape[1], CELL * image.shape[0]), "the low frame, enlarged,")
-    return Low(image, cv2.cvtColor(image, cv2.COLOR_BGR2GRAY), stamp)
-
-
-def _own(image: np.ndarray, name: str) -> np.ndarray:
-    """A copy, since cameras reuse their buffers."""
-    check_image(image, name)
-    if max(image.shape) > MAX_SIDE:
-        raise HstrError(f"{name} is {max(image.shape)} pixels long: use at most {MAX_SIDE}")
-    return np.array(image, order="C")
-
-
-def _seconds(stamp: float) -> float:
-    try:
-        if math.isfinite(stamp):
-            return float(stamp)
-    except TypeError:
-        pass
-    raise HstrError(f"the stamp is {stamp!r}: give a finite number of seconds")
-
-
-def _matrix(homography: np.ndarray) -> np.ndarray:
-    try:
-        matrix = np.array(homography, float).reshape(3, 3)
-        if np.isfinite(matrix).all() and np.linalg.cond(matrix) < 1e12:
-            return matrix
-    except (TypeError, ValueError):
-        pass
-    raise HstrError(
-        "the homography is not a finite, invertible 3x3 matrix: "
-        "give one from reference pixels to low pixels, or none"
-    )
+def _can_sharpen(low: Low, view: View) -> bool:
+    """Alone, the model adds nothing to a blank frame, nor to one that it sees reduced."""
+    return view.reduction == 1 and not is_blank(low.grey)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Iterable
 
 import numpy as np
@@ -18,6 +18,7 @@ class Low:
     image: np.ndarray
     grey: np.ndarray
     stamp: float
+    window: np.ndarray = field(default_factory=lambda: np.eye(3))  # the camera's pixels to these
 
 
 class History:

@@ -42,6 +42,8 @@ Later = Callable[[], Optional[Source]]  # a result that is computed when asked f
 
 
 class HstrNetRunner:
+    carry_every: float | None = None
+
     def __init__(self, backend: Backend, scale: int, fallback: LiteRunner) -> None:
         self.backend, self._scale, self._fallback, self._flow = backend, scale, fallback, Flow()
         self._interp = backend.weights.settings.get("variant") == "interp"
@@ -102,7 +104,7 @@ class HstrNetRunner:
                 own = cv2.warpPerspective(
                     side.soft, to_low, low_size, own.copy(), borderMode=cv2.BORDER_TRANSPARENT
                 )
-            inside = footprint(size, to_low, low_size)
+            inside = footprint(size, to_low, low_size, side.origin)
             side.tensors = Source(side.sharp[None], homography, own, side.view, inside)
         source: Source = side.tensors
         return source

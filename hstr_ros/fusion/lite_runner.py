@@ -11,7 +11,7 @@ from hstr_ros.backends import Backend
 from hstr_ros.fusion.flow import Flow
 from hstr_ros.fusion.history import History, Low
 from hstr_ros.fusion.overlap import find_overlap
-from hstr_ros.fusion.reference import Prepared
+from hstr_ros.fusion.reference import SEEN, Prepared
 
 _TAKEN = 0.1  # the least share of a reference's detail that counts towards coverage
 _CORRELATION = 0.2  # another scene gives under 0.1, and strong ripples over 0.3
@@ -19,6 +19,8 @@ _EDGE = 16  # the Laplacian, in grey levels, above which a low pixel shows more 
 
 
 class LiteRunner:
+    carry_every: float | None = 0.15
+
     def __init__(self, backend: Backend, scale: int) -> None:
         self.backend, self._scale, self._flow = backend, scale, Flow()
         for graph in ("prepare", *map(self._graph, range(3))):
@@ -34,9 +36,7 @@ class LiteRunner:
         inputs = _inputs(low, blur)
         for number, side in enumerate(sides):
             if side.tensors is None:
-                images = {"sharp_image": side.sharp[None], "soft_image": side.soft[None]}
-                images["origin_image"] = np.full((1, *side.sharp.shape[:2], 1), 255, np.uint8)
-                side.tensors = self.backend.run("prepare", images, keep=True)
+                side.tensors = self.backend.run("prepare", _images(side), keep=True)
             flow = self._flow(low.grey, side.view)
             values = {**side.tensors, "flow": flow[None], "homography": side.lookup()}
             inputs.update((f"{name}{number}", value) for name, value in values.items())
@@ -59,6 +59,12 @@ class LiteRunner:
     def upscale(self, low: Low, blur: float) -> Any:
         """The picture from no reference, as a batch of one that stays on the backend's device."""
         return self.backend.run(self._graph(0), _inputs(low, blur), keep=True)["image"]
+
+
+def _images(side: Prepared) -> dict[str, np.ndarray]:
+    origin = np.full(side.sharp.shape[:2], SEEN, np.uint8) if side.origin is None else side.origin
+    images = {"sharp": side.sharp, "soft": side.soft, "origin": origin[..., None]}
+    return {f"{name}_image": np.ascontiguousarray(image[None]) for name, image in images.items()}
 
 
 def _inputs(low: Low, blur: float) -> dict[str, Any]:

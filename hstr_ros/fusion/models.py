@@ -22,6 +22,8 @@ class Runner(Protocol):
     """Feeds one model's graphs, and may keep what it makes of a reference in `Prepared.tensors`."""
 
     backend: Backend
+    # Seconds after which its own output fills in anew around narrow references. None for never.
+    carry_every: float | None
 
     def fuse(
         self, low: Low, sides: Sequence[Prepared], blur: float, history: History

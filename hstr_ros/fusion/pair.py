@@ -10,7 +10,9 @@ from hstr_ros.fusion.colour import ColourMatch
 from hstr_ros.fusion.flow import Flow
 from hstr_ros.fusion.history import Low
 from hstr_ros.fusion.reference import footprint, magnification
+from hstr_ros.fusion.straighten import Cut
 from hstr_ros.images import size_of
+from hstr_ros.registration.geometry import pixel_places
 
 _COLOUR_PIXELS = 4000
 _BLUR_WINDOW = 112, 72  # low pixels
@@ -19,16 +21,17 @@ _BLUR_WINDOW = 112, 72  # low pixels
 class Pair:
     """A reference laid over a low frame by a homography."""
 
-    def __init__(self, image: np.ndarray, homography: np.ndarray, low: Low) -> None:
-        self.homography, self.low = homography, low
+    def __init__(self, cut: Cut, low: Low) -> None:
+        self.cut, self.low = cut, low
+        image, homography, origin = cut
         size, low_size = size_of(image), size_of(low.image)
         self.density = 1 / max(magnification(homography, size), 1e-3)  # its pixels to a low pixel
         side = 2 * int(min(self.density, 16) / 2) + 1
         self._reduced = cv2.warpPerspective(
             cv2.blur(image, (side, side)), homography, low_size, borderMode=cv2.BORDER_REPLICATE
         )
-        self._inside = footprint(size, homography, low_size)
-        self._points = np.dstack(np.meshgrid(*(np.arange(n, dtype=np.float32) for n in low_size)))
+        self._inside = footprint(size, homography, low_size, origin)
+        self._points = pixel_places(low_size)
 
     @property
     def usable(self) -> np.ndarray:
@@ -46,7 +49,7 @@ class Pair:
 
     def follow(self, flow: Flow) -> None:
         """Take out the motion and parallax that the homography leaves."""
-        self._points += flow(self.low.grey, self._view())
+        self._points = self._points + flow(self.low.grey, self._view())
         x, y = cv2.split(self._points)
         self._reduced = cv2.remap(self._reduced, x, y, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)
         self._inside = cv2.remap(self._inside, x, y, cv2.INTER_NEAREST)
@@ -75,7 +78,7 @@ class Pair:
             return None
         x, y = x + (width - w) // 2, y + (height - h) // 2
         window = np.s_[y : y + h, x : x + w]
-        points = cv2.perspectiveTransform(self._points[window], np.linalg.inv(self.homography))
+        points = cv2.perspectiveTransform(self._points[window], np.linalg.inv(self.cut.to_low))
         points = cv2.resize(points, (optics.CELL * w, optics.CELL * h))
         grey = cv2.cvtColor(matched, cv2.COLOR_BGR2GRAY)
         sharp = cv2.remap(grey, points, None, cv2.INTER_CUBIC)  # type: ignore[call-overload]

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import cv2
 import numpy as np
 
 from hstr_ros.fusion.history import Low
+from hstr_ros.fusion.view import View
 from hstr_ros.images import Size, resize_matrix, size_of, to_unit_square
 from hstr_ros.registration.geometry import corners, project, scale_of, translation
 
@@ -18,47 +20,76 @@ CARRIED, SEEN = 128, 255
 @dataclass(eq=False)
 class Reference:
     image: np.ndarray
-    stamp: float
+    stamp: float  # on its own camera's clock
     arrival: int  # how many low frames had been fused when it came
     homography: np.ndarray | None = None  # its pixels to low pixels, once known
     settled: bool = False  # compared with its own low frame, or refused for good
     misses: int = 0  # low frames in a row that took nothing from it
     prepared: Prepared | None = None
+    view: View | None = None  # that `prepared` is placed in
+    cut_for: View | None = None  # that its pixels were cut for
 
-    @property
-    def area(self) -> float:
-        """Roughly how many low pixels it spans."""
-        size = size_of(self.image)
-        scale = 0 if self.homography is None else magnification(self.homography, size)
-        return size[0] * size[1] * scale**2
+    def unsettle(self) -> None:
+        self.homography = self.prepared = self.view = None
+        self.settled, self.misses = False, 0
 
 
 @dataclass(eq=False)
 class Prepared:
     """A reference in the low camera's colours, with no more pixels than the output can use."""
 
-    stamp: float
+    stamp: float  # on the low camera's clock
     sharp: np.ndarray
     soft: np.ndarray  # `sharp` with the low camera's blur
     blur: float
-    from_source: np.ndarray  # the cached image's pixels to those of `sharp`
-    to_low: np.ndarray = field(init=False)  # pixels of `sharp` to low pixels
-    low: Low = field(init=False)  # the low frame nearest to it in time
-    view: np.ndarray = field(init=False)  # that frame in grey, with `soft` over it
-    inside: np.ndarray = field(init=False)  # 1 where it does lie over that frame
+    to_low: np.ndarray  # pixels of `sharp` to those of `low`
+    low: Low  # the frame that it is laid over
+    # For each pixel: SEEN by a reference, CARRIED from an output, 0 for nothing, or a blend.
+    origin: np.ndarray | None = None  # None where all are SEEN
+    merged: tuple[Prepared, ...] = ()
     tensors: Any = None  # whatever the model makes of it
 
-    def place(self, homography: np.ndarray, low: Low) -> None:
-        self.to_low, self.low = homography @ np.linalg.inv(self.from_source), low
-        self.inside = footprint(size_of(self.sharp), self.to_low, size_of(low.image))
-        # The low frame fills in around a narrow reference, so the flow meets no false edge.
-        self.view = cv2.warpPerspective(
-            cv2.cvtColor(self.soft, cv2.COLOR_BGR2GRAY),
-            self.to_low,
-            size_of(low.image),
-            low.grey.copy(),
-            borderMode=cv2.BORDER_TRANSPARENT,
+    def moved(self, motion: np.ndarray, low: Low) -> Prepared:
+        """The same pixels over another frame, to which `motion` leads from its own."""
+        return replace(self, to_low=motion @ self.to_low, low=low)
+
+    @property
+    def parts(self) -> tuple[Prepared, ...]:
+        """Each camera's own reference within it, the widest first."""
+        return self.merged or (self,)
+
+    @cached_property
+    def density(self) -> float:
+        """Its pixels across a low pixel."""
+        return 1 / max(magnification(self.to_low, size_of(self.sharp)), 1e-3)
+
+    @cached_property
+    def inside(self) -> np.ndarray:
+        """1 at each low pixel that a reference covers."""
+        return footprint(size_of(self.sharp), self.to_low, size_of(self.low.image), self.origin)
+
+    @cached_property
+    def sharpness(self) -> np.ndarray:
+        """The mean size of its detail around each low pixel, in grey levels."""
+        detail = cv2.absdiff(self.sharp[::3], self.soft[::3])
+        detail = cv2.blur(cv2.extractChannel(detail, 1), (3, 1))
+        to_low = self.to_low @ resize_matrix(size_of(detail), size_of(self.sharp))
+        detail = cv2.warpPerspective(detail, to_low, size_of(self.inside)) * self.inside
+        total, share = (cv2.boxFilter(x, cv2.CV_32F, (13, 13)) for x in (detail, self.inside))
+        return total / (share + 1e-3)
+
+    @cached_property
+    def view(self) -> np.ndarray:
+        """The low frame in grey, with `soft` over it. So the flow meets no false edge."""
+        grey, size = self.low.grey, size_of(self.low.image)
+        soft = cv2.cvtColor(self.soft, cv2.COLOR_BGR2GRAY)
+        view = cv2.warpPerspective(
+            soft, self.to_low, size, grey.copy(), borderMode=cv2.BORDER_TRANSPARENT
         )
+        if self.origin is None:
+            return view
+        origin = cv2.warpPerspective(self.origin, self.to_low, size, flags=cv2.INTER_NEAREST)
+        return cv2.copyTo(view, origin, grey.copy())
 
     def lookup(self) -> np.ndarray:
         """The homography from low pixels to sampling coordinates in `sharp`, as graphs take it."""
@@ -73,10 +104,13 @@ def magnification(homography: np.ndarray, size: Size) -> float:
     return max(scale_of(np.diag([sign, 1, 1]) @ homography, size) for sign in (1, -1))
 
 
-def footprint(size: Size, homography: np.ndarray, low_size: Size) -> np.ndarray:
-    """1 at each low pixel that an image of `size` covers."""
-    ones = np.ones(size[::-1], np.uint8)
-    return cv2.warpPerspective(ones, homography, low_size, flags=cv2.INTER_NEAREST)
+def footprint(
+    size: Size, homography: np.ndarray, low_size: Size, origin: np.ndarray | None = None
+) -> np.ndarray:
+    """1 at each low pixel that an image of `size` covers with what a reference has seen."""
+    origin = np.full(size[::-1], SEEN, np.uint8) if origin is None else origin
+    reached = cv2.warpPerspective(origin, homography, low_size, flags=cv2.INTER_NEAREST)
+    return (reached > (CARRIED + SEEN) // 2).view(np.uint8)
 
 
 def fit_to_output(

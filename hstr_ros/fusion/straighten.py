@@ -1,0 +1,53 @@
+"""Cut a reference to the view, in pixels that a homography takes to the low frame."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from hstr_ros.fusion.history import Low
+from hstr_ros.fusion.reference import SEEN, fit_to_output
+from hstr_ros.images import Size, resize_matrix, size_of
+from hstr_ros.registration.geometry import pixel_places, project, translation
+from hstr_ros.registration.lens import Lenses, low_to_reference
+
+_SLIGHT = 0.75  # low pixels of distortion, which the flow takes up for less than a resampling costs
+_STEP = 2  # low pixels between the points that are mapped exactly
+
+
+class Cut(NamedTuple):
+    image: np.ndarray
+    to_low: np.ndarray
+    origin: np.ndarray | None = None  # as in Prepared
+
+
+def cut(
+    image: np.ndarray, homography: np.ndarray, low: Low, whole: Size, scale: int, lenses: Lenses
+) -> Cut:
+    """`homography` leads to the low camera's `whole` frame, of which `low` may be a window."""
+    size, to_low = size_of(low.image), low.window @ homography
+    fitted, to_fitted = fit_to_output(image, to_low, size, scale)
+    plain = Cut(fitted, to_low @ np.linalg.inv(to_fitted))
+    if not any(lenses):
+        return plain
+    # The margin is for the motion until the next reference.
+    margin = _STEP * (1 + max(size) // (16 * _STEP))
+    columns, rows = ((n + 2 * margin) // _STEP + 1 for n in size)
+    points = pixel_places((columns, rows)) * _STEP + ((_STEP - 1) / 2 - margin)
+    places = project(np.linalg.inv(low.window), points)
+    places = project(to_fitted, low_to_reference(places, homography, size_of(image), whole, lenses))
+    inside = cv2.inRange(places, (0, 0), size_of(fitted))  # type: ignore[call-overload]
+    error = np.abs(project(plain.to_low, places) - points)[inside > 0]
+    if not error.size or np.percentile(error, 98) < _SLIGHT:
+        return plain
+    x, y, width, height = cv2.boundingRect(cv2.dilate(inside, np.ones((3, 3), np.uint8)))
+    canvas = scale * _STEP * width, scale * _STEP * height
+    places = cv2.resize(places[y : y + height, x : x + width].astype(np.float32), canvas)
+    return Cut(
+        cv2.remap(fitted, places, None, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE),  # type: ignore[call-overload]
+        translation(_STEP * x - margin, _STEP * y - margin)
+        @ resize_matrix(canvas, (_STEP * width, _STEP * height)),
+        cv2.inRange(places, (-0.5, -0.5), tuple(n - 0.5 for n in size_of(fitted))) & SEEN,  # type: ignore[call-overload]
+    )

@@ -1,0 +1,108 @@
+"""The part of the low frame that is fused, and at what size: `roi` and `max_output`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Tuple
+
+import cv2
+import numpy as np
+
+from hstr_ros.errors import HstrError
+from hstr_ros.fusion.history import Low
+from hstr_ros.fusion.optics import CELL, SCALES
+from hstr_ros.images import Size, bicubic, check_size, resize_matrix, size_of
+from hstr_ros.registration.geometry import translation
+
+Window = Tuple[int, int, int, int]  # x, y, width and height, in low pixels
+
+SMALLEST_OUTPUT = 16
+
+
+@dataclass(frozen=True)
+class View:
+    window: Window
+    size: Size  # of the model's input: the window's own, or less
+    scale: int
+
+    @classmethod
+    def choose(cls, low: Size, roi: Window | None, max_output: Size | None, scale: int) -> View:
+        """A window that hangs over the edge slides back, so that the output keeps its size."""
+        x, y, width, height = roi or (0, 0, *low)
+        width, height = min(width, low[0]), min(height, low[1])
+        window = min(max(x, 0), low[0] - width), min(max(y, 0), low[1] - height), width, height
+        room = min(max_output[0] / width, max_output[1] / height) if max_output else scale
+        if room >= min(SCALES):
+            size, scale = (width, height), min(scale, int(room))
+        else:
+            size = max(1, int(width * room / CELL + 1e-6)), max(1, int(height * room / CELL + 1e-6))
+            scale = CELL
+        check_size((CELL * size[0], CELL * size[1]), "the low frame, enlarged,")
+        return cls(window, size, scale)
+
+    @property
+    def output_size(self) -> Size:
+        return self.scale * self.size[0], self.scale * self.size[1]
+
+    @property
+    def reduction(self) -> float:
+        """Low pixels across one of the model's."""
+        return self.window[2] / self.size[0]
+
+    def is_near(self, other: View) -> bool:
+        """Whether what was cut from a reference for `other`, with its margin, covers this too."""
+        step = np.abs(np.subtract(self.window[:2], other.window[:2])) / self.window[2:]
+        alike = self.window[2:] == other.window[2:] and self.output_size == other.output_size
+        return bool(alike and step.max() < 0.15)
+
+    def of(self, low: Low) -> Low:
+        if self.size == size_of(low.image):
+            return low
+        image = cv2.resize(self._crop(low), self.size, interpolation=cv2.INTER_AREA)
+        x, y, width, height = self.window
+        matrix = resize_matrix((width, height), self.size) @ translation(-x, -y)
+        return Low(image, cv2.cvtColor(image, cv2.COLOR_BGR2GRAY), low.stamp, matrix)
+
+    def plain(self, low: Low) -> np.ndarray:
+        return bicubic(self._crop(low), self.output_size)
+
+    def restore(self, picture: np.ndarray, low: Low) -> np.ndarray:
+        """Put back what the low frame shows, and a reduced copy of it did not."""
+        if self.reduction == 1:
+            return picture
+        whole = self._crop(low)
+        seen = cv2.resize(picture, size_of(whole), interpolation=cv2.INTER_AREA)
+        missing = cv2.subtract(whole, seen, dtype=cv2.CV_16S)
+        missing = cv2.resize(missing, size_of(picture), interpolation=cv2.INTER_CUBIC)
+        return cv2.add(picture, missing, dtype=cv2.CV_8U)
+
+    def _crop(self, low: Low) -> np.ndarray:
+        x, y, width, height = self.window
+        return low.image[y : y + height, x : x + width]
+
+
+def checked_roi(roi: Any) -> Window | None:
+    if roi is None:
+        return None
+    numbers = _whole(roi)
+    if len(numbers) != 4 or min(numbers[2:]) < 1:
+        raise HstrError(f"roi is {roi!r}: give x, y, width and height, in whole low pixels")
+    return numbers[0], numbers[1], numbers[2], numbers[3]
+
+
+def checked_max_output(size: Any) -> Size | None:
+    if size is None:
+        return None
+    numbers = _whole(size)
+    if len(numbers) != 2 or min(numbers) < SMALLEST_OUTPUT:
+        raise HstrError(
+            f"max_output is {size!r}: give a width and a height of {SMALLEST_OUTPUT} pixels or more"
+        )
+    return numbers[0], numbers[1]
+
+
+def _whole(values: Any) -> list[int]:
+    try:
+        return [int(n) for n in values] if all(int(n) == n for n in values) else []
+    except (TypeError, ValueError, OverflowError):
+        return []
