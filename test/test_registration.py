@@ -10,13 +10,16 @@ from hypothesis import strategies as st
 
 from hstr_ros.errors import HstrError
 from hstr_ros.images import bicubic, resize_matrix, size_of
+from hstr_ros.recordings.rig import SimulatedRig
 from hstr_ros.registration import Registrar, register, registrar
 from hstr_ros.registration.geometry import centre, placement, plausible, project, scale_of
+from hstr_ros.registration.lens import low_to_reference
 
 WORLD, LOW = (1008, 570), (168, 95)
 VIEW = placement(WORLD, 0.25, 0, centre(LOW))  # the low camera sees the middle of the world
 Y, X = np.mgrid[: WORLD[1], : WORLD[0]].astype(np.float32)
 PAIRS = sorted((Path(__file__).parents[2] / "shared/data/eval/homography").glob("*"))
+DUALS = sorted((Path(__file__).parents[2] / "shared/data/eval/dual").glob("*/"))
 seeded = settings(max_examples=12, derandomize=True, deadline=None, database=None)
 
 
@@ -256,3 +259,76 @@ def test_a_good_guess_saves_the_search_and_a_bad_one_does_no_harm(searches):
     assert not searches
     for guess in (pose(2)[1], pose(shift=(1e12, 0))[1], np.zeros((3, 3)), np.full((3, 3), np.nan)):
         assert error(Registrar().update(*pair, guess=guess), camera) < 0.3
+
+
+@pytest.mark.parametrize("folder", DUALS, ids=lambda folder: folder.name)
+def test_real_wide_and_narrow_cameras_are_found(folder):
+    wide, narrow = (cv2.imread(str(folder / name)) for name in ("wide.jpg", "narrow.jpg"))
+    found = register(narrow, bicubic(wide, (wide.shape[1] // 4, wide.shape[0] // 4)))
+    assert found.quality > 0.8 and 0.45 < 4 * scale_of(found.homography, size_of(narrow)) < 0.7
+
+
+@seeded
+@given(st.floats(2, 4), st.sampled_from([-1, 1]), st.sampled_from([-1, 1]))
+def test_finds_a_small_tile_in_a_corner(zoom, across, down):
+    camera = pose(zoom, 1, centre(LOW) * (across, down) * (1 - 1 / zoom))
+    assert error(register(*shoot(GROUND, camera)), camera) < 0.3
+
+
+@pytest.mark.parametrize("options", [{}, {"reference_distortion": 0.2}, {"layout": "tiles"}])
+def test_lenses_make_the_fit_exact_under_strong_distortion(options):
+    rig, size = SimulatedRig(distortion=-0.4, size=(672, 380), **options), (672, 380)
+    shot = next(rig.shots([np.dstack([GROUND.clip(0, 255).astype(np.uint8)] * 3)], 30))
+    lenses = rig.lenses(size)["reference"], rig.lenses(size)["low"]
+    follower, sharp = Registrar(), size_of(shot.reference)
+    points = np.dstack([X, Y])[: LOW[1] : 5, : LOW[0] : 5]
+    truth = low_to_reference(points, rig.homography(size), sharp, LOW, lenses)
+    inside = ((truth > 0) & (truth < sharp)).all(-1)
+    for _ in range(2):
+        found = follower.update(shot.reference, shot.low, lenses=lenses)
+        places = low_to_reference(points, found.homography, sharp, LOW, lenses)
+        assert found.quality > 0.9 and np.abs(places - truth)[inside].max() < 1
+
+
+def stamped(pair):
+    """The same text and frame, burnt into both pictures."""
+    marks = np.zeros((380, 672), np.uint8)
+    for y in 35, 365:
+        cv2.putText(marks, "12:00:03  ALT 120 m  SPD 12.4  REC", (20, y), 0, 1, (255,), 3)
+    cv2.rectangle(marks, (200, 110), (470, 270), (255,), 3)
+    return [cv2.add(image, bicubic(np.dstack([marks] * 3), size_of(image))) for image in pair]
+
+
+@pytest.mark.parametrize("camera", [pose(1, 0, (0, 0)), pose(1.1), pose(1.6, 3, (9, -5))])
+def test_an_overlay_in_both_cameras_captures_nothing(camera):
+    faint, follower = ground(0, 5), Registrar()
+    assert error(register(*stamped(shoot(faint, camera))), camera) < 0.5
+    follower.update(*stamped(shoot(SKY, camera)))
+    for n, world in enumerate([faint, faint, SKY, SKY, faint]):
+        assert error(follower.update(*stamped(shoot(world, camera, n))), camera) < 0.5
+
+
+@pytest.mark.parametrize("camera", [pose(1.1, 0, (7, 4)), pose(2, 3, (9, -5))])
+@pytest.mark.parametrize(
+    "world",
+    [128 + 40 * np.sin(X / 5) + 40 * np.sin(Y / 4), np.tile(GROUND[:57, :56], (10, 18))],
+    ids=["panels", "tiles"],
+)
+def test_a_repeating_scene_never_locks_a_period_off(world, camera):
+    fresh, follower = Registrar(), locked(camera)
+    for n in range(3):
+        pair = shoot(np.roll(world, 11 * n, 1), camera, n)
+        found = fresh.update(*pair)
+        assert found is None or error(found, camera) < 0.3
+        assert error(follower.update(*pair), camera) < 0.3
+
+
+def test_follows_through_darkness_glare_and_exposure_steps():
+    camera = pose(1.5)
+    follower = locked(camera)
+    glare = GROUND + 400 * np.exp(-((X - 600) ** 2 + (Y - 200) ** 2) / 120**2)
+    dark = GROUND / 16
+    for sharp, coarse in (dark, dark), (2 * GROUND, GROUND / 2), (glare, GROUND), (0 * X, GROUND):
+        found = follower.update(shoot(sharp, camera)[0], shoot(coarse, camera, 1)[1])
+        assert error(found, camera) < 0.5 if sharp.any() else found is None
+    assert error(follower.update(*shoot(GROUND, camera)), camera) < 0.3

@@ -18,6 +18,7 @@ from hstr_ros.registration.geometry import (
     scaling,
     translation,
 )
+from hstr_ros.registration.lens import carry, ideal_homography, undistorted
 from hstr_ros.registration.pyramid import Pyramid, Window, surround
 
 MIN_AREA = 120  # pixels of overlap below which any two images can be made to agree
@@ -46,9 +47,9 @@ class Overlap:
     """The part of one level of the low frame on which a homography puts the reference."""
 
     def __init__(self, reference: Pyramid, low: Pyramid, matrix: np.ndarray, level: int) -> None:
-        self._reference = reference
+        self._reference, self._lenses = reference, (reference.lens, low.lens)
         image = low.level(level)
-        outline = project(scaling(0.5**level) @ matrix, corners(reference.size))
+        outline = 0.5**level * self._outline(matrix)
         last = np.array(size_of(image)) - 1
         x0, y0 = np.clip(np.ceil(outline.min(0)), 0, last).astype(int)
         x1, y1 = np.clip(np.floor(outline.max(0)), (x0, y0), last).astype(int)
@@ -60,12 +61,30 @@ class Overlap:
         inward = outline.mean(0) - outline
         outline += 1.2 * inward / np.linalg.norm(inward, axis=1, keepdims=True) - (x0, y0)
         mask = np.zeros(self.low.shape, np.float32)
-        cv2.fillConvexPoly(mask, np.round(outline * 16).astype(np.int32), (1.0,), shift=4)
+        cv2.fillPoly(mask, [np.round(outline * 16).astype(np.int32)], (1.0,), shift=4)
         mask[[0, -1]] = mask[:, [0, -1]] = 0  # and so are the low frame's
+        low.hide(mask, self.from_low)
+        reference.hide(mask, self.from_low @ matrix)
         self.window = Window(mask)
+        if any(self._lenses):
+            grid = np.dstack(np.meshgrid(np.arange(x0, x1 + 1), np.arange(y0, y1 + 1)))
+            self._ideal_grid = undistorted(grid * 2.0**level, low.lens)
 
     def reference(self, matrix: np.ndarray) -> np.ndarray:
-        return self._reference.view(self.from_low @ matrix, self.size, self._scale)
+        if not any(self._lenses):
+            return self._reference.view(self.from_low @ matrix, self.size, self._scale)
+        back = np.linalg.pinv(ideal_homography(matrix, self._reference.size, self._lenses))
+        places = carry(self._ideal_grid, back, None, self._lenses[0])
+        return self._reference.sample(places, self._scale)
+
+    def _outline(self, matrix: np.ndarray) -> np.ndarray:
+        """The reference's edge in low pixels."""
+        size = self._reference.size
+        if not any(self._lenses):
+            return project(matrix, corners(size))
+        sides = np.linspace(corners(size), np.roll(corners(size), -1, 0), 6, False, axis=1)
+        ideal = ideal_homography(matrix, size, self._lenses)
+        return carry(sides.reshape(-1, 2), ideal, *self._lenses).clip(-1e6, 1e6)
 
 
 def level_for(reference: Pyramid, low: Pyramid, matrix: np.ndarray, area: float = WORK_AREA) -> int:

@@ -131,11 +131,6 @@ def distorted(points: np.ndarray, lens: Lens | None) -> np.ndarray:
     return lens.distort(points) if lens else points
 
 
-def sized(lenses: Lenses, reference_size: Size, low_size: Size) -> Lenses:
-    reference, low = lenses
-    return reference and reference.resized(reference_size), low and low.resized(low_size)
-
-
 def ideal_homography(homography: np.ndarray, reference_size: Size, lenses: Lenses) -> np.ndarray:
     """The homography between undistorted pixels that one between raw pixels stands for."""
     anchors = _anchors(reference_size)
@@ -161,7 +156,8 @@ def low_to_reference(
     points: np.ndarray, homography: np.ndarray, reference_size: Size, low_size: Size, lenses: Lenses
 ) -> np.ndarray:
     """The exact places in the reference of low pixel positions, shaped (..., 2), as float32."""
-    lenses = sized(lenses, reference_size, low_size)
+    reference, low = lenses
+    lenses = reference and reference.resized(reference_size), low and low.resized(low_size)
     ideal = ideal_homography(homography, reference_size, lenses)
     return carry(points, np.linalg.pinv(ideal), lenses[1], lenses[0]).astype(np.float32)
 

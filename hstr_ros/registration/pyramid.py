@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import copy
 import math
 
 import cv2
 import numpy as np
 
-from hstr_ros.images import Size, check_image, size_of
+from hstr_ros.images import Size, check_image, resize_matrix, size_of
 from hstr_ros.registration.geometry import scaling
+from hstr_ros.registration.lens import Lens
 
 NOISE = 0.6  # grey levels of band-passed sensor noise, which `pattern` must not amplify
 
@@ -16,9 +18,11 @@ NOISE = 0.6  # grey levels of band-passed sensor noise, which `pattern` must not
 class Pyramid:
     """Level n is 2**n times smaller, and is made when first asked for."""
 
-    def __init__(self, image: np.ndarray, name: str) -> None:
+    def __init__(self, image: np.ndarray, name: str, lens: Lens | None = None) -> None:
         check_image(image, name)
         self.size = size_of(image)
+        self.lens = lens and lens.resized(self.size)
+        self._hidden: np.ndarray | None = None
         self._levels = [cv2.cvtColor(image, cv2.COLOR_BGR2GRAY)]
 
     def level(self, n: int) -> np.ndarray:
@@ -28,15 +32,39 @@ class Pyramid:
             self._levels.append(cv2.pyrDown(last if last.size > 100_000 else last.astype("f4")))
         return self._levels[n].astype(np.float32, copy=False)
 
+    def patched(self, patch: np.ndarray, mask: np.ndarray, hidden: bool) -> Pyramid:
+        """A copy that shows `patch` where `mask` is set. Both cover the view, at any size."""
+        other = copy.copy(self)
+        other._hidden = mask if hidden else None
+        patch, mask = (cv2.resize(each, self.size) for each in (cv2.convertScaleAbs(patch), mask))
+        other._levels = [cv2.copyTo(patch, mask, self._levels[0].copy())]
+        return other
+
+    def hide(self, mask: np.ndarray, matrix: np.ndarray) -> None:
+        """Clear `mask` wherever `matrix` puts a hidden patch of this image."""
+        if self._hidden is not None:
+            matrix = matrix @ resize_matrix(size_of(self._hidden), self.size)
+            mask[cv2.warpPerspective(self._hidden, matrix, size_of(mask)) > 0] = 0
+
     def level_within(self, area: float) -> int:
         return math.ceil(math.log(max(math.prod(self.size) / area, 1), 4))
 
     def view(self, matrix: np.ndarray, size: Size, scale: float) -> np.ndarray:
         """Warp by `matrix`, which enlarges about `scale` times, from a level that won't alias."""
-        n = max(0, math.floor(math.log2(1.15 / scale)))
+        n = _level_to_warp(scale)
         return cv2.warpPerspective(
             self.level(n), matrix @ scaling(2**n), size, borderMode=cv2.BORDER_REPLICATE
         )
+
+    def sample(self, places: np.ndarray, scale: float) -> np.ndarray:
+        """The same for any map, given as the pixel positions to read."""
+        n = _level_to_warp(scale)
+        x, y = cv2.split((places * 0.5**n).astype(np.float32))
+        return cv2.remap(self.level(n), x, y, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)
+
+
+def _level_to_warp(scale: float) -> int:
+    return max(0, math.floor(math.log2(1.15 / scale)))
 
 
 def surround(image: np.ndarray) -> np.ndarray:

@@ -13,6 +13,8 @@ from hstr_ros.images import Size, resize_matrix
 from hstr_ros.registration.align import COARSE_AREA, Fit, Overlap, align, level_for, refine
 from hstr_ros.registration.candidates import aligned
 from hstr_ros.registration.geometry import centre, plausible, project, separation, translation
+from hstr_ros.registration.lens import Lenses
+from hstr_ros.registration.overlay import without_overlay
 from hstr_ros.registration.pyramid import Pyramid
 from hstr_ros.registration.search import CERTAIN, CLOSE, LIKELY, search, search_coaxial, strongest
 
@@ -29,10 +31,18 @@ class Registration:
     stale: bool = False  # held from before, since this pair could not confirm it
 
 
-def register(reference: np.ndarray, low: np.ndarray) -> Registration | None:
+def register(
+    reference: np.ndarray, low: np.ndarray, lenses: Lenses = (None, None)
+) -> Registration | None:
     """Find where a sharp image lies in a coarse one. None rather than a wrong answer."""
-    sharp, coarse = _pyramids(reference, low)
-    fit = search(sharp, coarse) if _workable(sharp, coarse) else None
+    sharp, coarse = _pyramids(reference, low, lenses)
+    if not _workable(sharp, coarse):
+        return None
+    scene = without_overlay(sharp, coarse)
+    fit = search(*scene) if scene else None
+    # What looked like an overlay may be all that there is to see.
+    if not fit and not (scene and _contradicted(*scene, resize_matrix(sharp.size, coarse.size))):
+        fit = search(sharp, coarse)
     return Registration(fit.homography, min(fit.correlation, 1)) if fit else None
 
 
@@ -51,10 +61,14 @@ class Registrar:
         self._since_search = self._since_features = LONGEST_PAUSE
 
     def update(
-        self, reference: np.ndarray, low: np.ndarray, guess: np.ndarray | None = None
+        self,
+        reference: np.ndarray,
+        low: np.ndarray,
+        guess: np.ndarray | None = None,
+        lenses: Lenses = (None, None),
     ) -> Registration | None:
         """Register one pair, trying `guess` first. None while the two are not known to overlap."""
-        sharp, coarse = _pyramids(reference, low)
+        sharp, coarse = _pyramids(reference, low, lenses)
         guess = _checked(guess, sharp.size)
         if not _workable(sharp, coarse):
             return None
@@ -62,15 +76,23 @@ class Registrar:
         self._since_search += 1
         self._since_features += 1
 
+        whole, scene = (sharp, coarse), without_overlay(sharp, coarse)
+        sharp, coarse = scene or whole
         fit = self._follow(sharp, coarse, guess)
+        fit = None if scene and _in_place(fit, *scene) else fit
         held = guess if self._held is None else self._held
         lost = fit is None and (held is None or _contradicted(sharp, coarse, held))
         if self._trusts(fit):
             self._pause = max(self._pause - 1, 1)
         else:
-            fit = strongest([fit, self._search(sharp, coarse, lost)])
+            found = self._search(sharp, coarse, lost)
+            fit = strongest([fit, None if scene and _in_place(found, *scene) else found])
         if fit and not (fit.evidence < LIKELY < self._evidence and self._is_near(fit)):
             return self._adopt(fit)
+        # What looked like an overlay may be all that there is to see. It is never held, though.
+        fit = _by_overlay(whole, scene, held) if scene else None
+        if fit:
+            return Registration(fit.homography, min(fit.correlation, 1))
         return None if lost or held is None else Registration(held.copy(), 0.0, stale=True)
 
     def _resize(self, reference: Size, low: Size) -> None:
@@ -149,8 +171,8 @@ class Registrar:
         return Registration(matrix, min(fit.correlation, 1))
 
 
-def _pyramids(reference: np.ndarray, low: np.ndarray) -> tuple[Pyramid, Pyramid]:
-    return Pyramid(reference, "the reference"), Pyramid(low, "the low frame")
+def _pyramids(reference: np.ndarray, low: np.ndarray, lenses: Lenses) -> tuple[Pyramid, Pyramid]:
+    return Pyramid(reference, "the reference", lenses[0]), Pyramid(low, "the low frame", lenses[1])
 
 
 def _workable(*images: Pyramid) -> bool:
@@ -187,6 +209,24 @@ def _contradicted(reference: Pyramid, low: Pyramid, matrix: np.ndarray) -> bool:
         return False
     ours, theirs = window.pattern(overlap.reference(matrix)), window.pattern(overlap.low)
     return bool(np.sum(ours * theirs) < 0.5 * window.area)
+
+
+def _in_place(fit: Fit | None, reference: Pyramid, low: Pyramid) -> bool:
+    """Does it lay one picture straight on the other, as the remains of an overlay would?"""
+    same_view = resize_matrix(reference.size, low.size)
+    return fit is not None and separation(fit.homography, same_view, reference.size) < 0.7
+
+
+def _by_overlay(
+    whole: tuple[Pyramid, Pyramid], scene: tuple[Pyramid, Pyramid], held: np.ndarray | None
+) -> Fit | None:
+    """The fit of two cameras with one view, unless the scene or the estimate says otherwise."""
+    size = whole[0].size
+    same_view = resize_matrix(size, whole[1].size)
+    if _contradicted(*scene, same_view):
+        return None
+    fit = strongest(filter(_holds, refine(*whole, same_view)))
+    return fit if fit and (held is None or separation(fit.homography, held, size) < 1) else None
 
 
 def _steadied(new: np.ndarray, old: np.ndarray, size: Size, weak: bool) -> np.ndarray:

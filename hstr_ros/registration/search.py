@@ -9,13 +9,14 @@ import numpy as np
 
 from hstr_ros.registration import candidates
 from hstr_ros.registration.align import WORK_AREA, Fit, align, fisher, level_for, refine
-from hstr_ros.registration.geometry import separation
+from hstr_ros.registration.geometry import centre, project, scale_of, separation
 from hstr_ros.registration.pyramid import Pyramid
 
 # The evidence that a fit needs grows with the number of places tried. Unrelated scenes reach
 # about 8 somewhere in a full search, and about 5 near the middle.
 CERTAIN = 9.5
 LIKELY = 6.0
+ONE_VIEW = 0.015  # of the low frame's width: how far off centre a repeating scene is still trusted
 CLOSE = 0.8  # correlation above which no better fit is looked for
 
 
@@ -35,8 +36,7 @@ def search(reference: Pyramid, low: Pyramid, features: bool = True) -> Fit | Non
     best = _settle(reference, low, best)
     if best is None or best.evidence < CERTAIN:
         return None
-    shifted = candidates.by_shifting(reference, low, best.homography, best.level)
-    repeat = align(reference, low, shifted, best.level)
+    repeat = _repeat(reference, low, best)
     if any(_rivals(fit, best, reference) for fit in [*fits, repeat] if fit):
         return None
     return _polish(reference, low, best)
@@ -47,7 +47,29 @@ def search_coaxial(reference: Pyramid, low: Pyramid) -> Fit | None:
     starts = candidates.aligned(reference.size, low.size)
     starts += candidates.by_correlation(reference, low, 3, coaxial=True)
     best = strongest(fit for start in starts for fit in refine(reference, low, start))
-    return best if best and best.evidence > LIKELY else None
+    if best is None or best.evidence <= LIKELY:
+        return None
+    repeat = _repeat(reference, low, best)
+    if repeat and repeat.correlation > best.correlation and not _rivals(best, repeat, reference):
+        best, repeat = repeat, _repeat(reference, low, repeat)  # a landmark tells them apart
+    if repeat and _rivals(repeat, best, reference) and not _one_view(best, repeat, reference, low):
+        return None
+    return best
+
+
+def _repeat(reference: Pyramid, low: Pyramid, fit: Fit) -> Fit | None:
+    """The best fit in another place, at the same zoom and turn."""
+    shifted = candidates.by_shifting(reference, low, fit.homography, fit.level)
+    return align(reference, low, shifted, fit.level)
+
+
+def _one_view(fit: Fit, repeat: Fit, reference: Pyramid, low: Pyramid) -> bool:
+    """Does `fit` give both cameras nearly one view, more nearly than chance would in a pattern?"""
+    size, matrix = reference.size, fit.homography
+    zoom = low.size[0] / size[0] / scale_of(matrix, size)
+    off_centre = math.dist(project(matrix, centre(size)), centre(low.size))
+    reach = min(separation(matrix, repeat.homography, size) / 4, ONE_VIEW * low.size[0])
+    return zoom < 1.25 and off_centre < reach
 
 
 def _finest(reference: Pyramid, low: Pyramid, starts: list[np.ndarray]) -> list[Fit]:
