@@ -26,12 +26,16 @@ ARGUMENTS = {
     "low_topic": ("low/image_raw", "The fast, coarse camera's images"),
     "reference_topic": ("", "The slow, sharp camera's images. Put commas between several"),
     "registration": ("true", "Start registration_node. Without it, fusion registers by itself"),
+    "detection": ("true", "Start detection_node"),
+    "tracking": ("true", "Start tracking_node"),
+    "detection_topic": ("hstr/image", "The images in which objects are found and followed"),
     "bag": ("", "Play this bag"),
     "demo": ("false", "Play a simulated pair of cameras"),
 }
 # Any parameter may be given as an argument; these are listed. Left empty, the file decides.
 PARAMETERS = (
     "references image_transport model weights backend rig scale max_output roi max_delay video"
+    " detector detector_classes"
 )
 ARGUMENTS.update((name, ("", SETTINGS[name].description)) for name in PARAMETERS.split())
 STARTING = 30  # seconds
@@ -88,6 +92,7 @@ def start(context):
     actions = [node("fusion_node")]
     if enabled("registration"):
         actions.append(node("registration_node"))
+    actions += [node(f"{name}_node") for name in ("detection", "tracking") if enabled(name)]
     if enabled("demo"):
         actions.append(node("replay_node", respawn=False))  # it may end with its video
     if given["bag"]:

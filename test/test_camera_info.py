@@ -50,6 +50,23 @@ def test_a_ray_lands_on_the_same_spot(binning, roi, scale):
     assert fields["binning_x"] == fields["binning_y"] == 0
 
 
+@given(
+    binning=st.tuples(st.integers(1, 3), st.integers(1, 3)),
+    window=st.tuples(*[st.integers(0, 50)] * 2, *[st.integers(4, 100)] * 2),
+    output=st.tuples(*[st.integers(16, 500)] * 2),
+)
+def test_a_ray_lands_on_the_same_spot_of_a_window_at_any_size(binning, window, output):
+    source = info(binning=binning, roi=(20, 10, 600, 450))
+    fields = scale_camera_info(source, (600 // binning[0], 450 // binning[1]), output, window)
+    point = np.array([0.1, -0.2, 2, 1])
+    for name, matrix in ("k", np.reshape(source.k, (3, 3))), ("p", np.reshape(source.p, (3, 4))):
+        given_point = point[: matrix.shape[1]]
+        from_corner = ((matrix @ given_point)[:2] / 2 + 0.5 - (20, 10)) / binning - window[:2]
+        found = (np.reshape(fields[name], matrix.shape) @ given_point)[:2] / 2
+        assert found == pytest.approx(from_corner / window[2:] * output - 0.5)
+    assert (fields["width"], fields["height"], fields["d"]) == (*output, source.d)
+
+
 def test_another_size_of_the_same_shape_is_the_same_view():
     assert not describes(info(), (160, 120))
     assert scale_camera_info(info(), (160, 120), (640, 480))["k"] == info().k

@@ -36,6 +36,17 @@ def test_frames_wait_for_a_later_reference_or_their_deadline():
     assert queue.ready() == [2, 3]
 
 
+def test_frames_wait_for_every_camera_that_is_alive():
+    queue = LookAhead(1)
+    for camera, stamp in ("left", 9), ("right", 9), ("dead", 2):
+        queue.add_reference(stamp, camera)
+    queue.add_low(9.1, "frame")
+    queue.add_reference(9.2, "left")
+    assert queue.ready() == []
+    queue.add_reference(9.2, "right")
+    assert queue.ready() == ["frame"]
+
+
 def test_stamps_that_stand_still_hold_a_bounded_number():
     queue = LookAhead(1)
     for number in range(MAX_HELD + 5):

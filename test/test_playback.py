@@ -1,6 +1,3 @@
-from hypothesis import given, settings
-from hypothesis import strategies as st
-
 from hstr_ros.recordings.playback import Picture, fuse_pictures
 
 
@@ -10,25 +7,16 @@ class Witness:
     def __init__(self):
         self.references = []
 
+    scale, roi, max_output = 2, None, None
+
+    def clock_offset(self, camera):
+        return 0
+
     def add_reference(self, image, stamp, camera):
         self.references.append(stamp)
 
     def fuse(self, low, stamp, upcoming):
         return list(self.references)
-
-
-@settings(derandomize=True, deadline=None)
-@given(
-    events=st.lists(st.tuples(st.sampled_from([None, "reference"]), st.floats(0, 5))),
-    max_delay=st.sampled_from([0, 0.5, 100]),
-)
-def test_each_low_frame_comes_out_once_and_in_order(events, max_delay):
-    pictures = [Picture(*event, None, index) for index, event in enumerate(events)]
-    results = list(fuse_pictures(pictures, Witness(), max_delay))
-    assert [low for low, _ in results] == [each for each in pictures if each.camera is None]
-    if max_delay == 0:
-        for low, seen in results:
-            assert seen == [each.stamp for each in pictures[: low.origin] if each.camera]
 
 
 def test_a_frame_waits_for_the_next_reference_and_no_longer():

@@ -34,7 +34,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help=f"an image for photographs; a video if it ends in .mp4, or {options.BAG_HELP}",
     )
     options.add_delay_option(parser, MAX_DELAY)
-    options.add_model_options(parser)
+    options.add_model_options(parser, view=True)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -61,6 +61,8 @@ def _fuse_photographs(args: argparse.Namespace) -> None:
     paths = [*map(Path, args.narrow + args.reference)]
     if not paths:
         raise HstrError(f"{args.bag} is one photograph: name the narrow ones after it")
+    if args.roi or args.max_output or args.rig or args.scale == "auto":
+        raise HstrError("--roi, --max-output, --rig and --scale auto are for bags: leave them out")
     if args.out.suffix.lower() not in FRAME_SUFFIXES:
         raise HstrError(f"{args.out} is not an image's name: end --out in .png, .jpg or .tif")
     with new_output(args.out) as temporary:
@@ -94,7 +96,7 @@ def _fuse_bag(args: argparse.Namespace) -> None:
     total = 0
     with new_output(args.out) as temporary, open_bag(args.bag) as bag:
         recording = Recording(bag, args.low, args.reference)
-        fuser = options.make_fuser(args)
+        fuser = options.make_fuser(args, recording.references)
         print(f"Low camera: {recording.streams[recording.low]}")
         references = [str(recording.streams[topic]) for topic in recording.references]
         print(f"Reference:  {', '.join(references) or 'none in this bag'}")
@@ -132,7 +134,7 @@ def _bag_output(path: Path) -> Iterator[Callable[[Picture, Frame], None]]:
 
     def write(low: Picture, frame: Frame) -> None:
         time, header, low_info = low.origin
-        info = scale_camera_info(low_info, size_of(low.image), size_of(frame.image))
+        info = scale_camera_info(low_info, size_of(low.image), size_of(frame.image), frame.window)
         bag.write_camera(OUTPUT_TOPIC, time, header, frame.image, info)
         bag.write_status(STATUS_TOPIC, time, header, frame)
 

@@ -7,7 +7,7 @@ import dataclasses
 import math
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Callable
+from typing import TYPE_CHECKING, Callable, Sequence
 
 from hstr_ros.errors import HstrError
 from hstr_ros.recordings.rig_settings import LAYOUT_HELP, LAYOUTS, RigSettings
@@ -28,6 +28,14 @@ def size(text: str) -> tuple[int, int]:
     return int(match[1]), int(match[2])
 
 
+def window(text: str) -> tuple[int, ...]:
+    """The argument type for X,Y,WIDTH,HEIGHT."""
+    match = re.fullmatch(r"\[?(\d+),(\d+),([1-9]\d*)[,x×]([1-9]\d*)\]?", text.replace(" ", ""))
+    if not match:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a window: write it as 240,192,168,96")
+    return tuple(map(int, match.groups()))
+
+
 def at_least(least: float, kind: type = float) -> Callable[[str], float]:
     """The argument type for a finite number with a lower bound."""
 
@@ -40,27 +48,52 @@ def at_least(least: float, kind: type = float) -> Callable[[str], float]:
     return number
 
 
-def add_scale_option(parser: argparse._ActionsContainer) -> None:
+def add_scale_option(parser: argparse._ActionsContainer, auto: bool = False) -> None:
+    def scale(text: str) -> float | str:
+        return text if auto and text == "auto" else at_least(1, int)(text)
+
+    follow = "; auto follows the reference, as the node does" * auto
     parser.add_argument(
         "--scale",
-        type=at_least(1, int),
+        type=scale,
         default=4,
-        help="output pixels across one low pixel (default: %(default)s)",
+        help=f"output pixels across one low pixel{follow} (default: %(default)s)",
     )
 
 
-def add_model_options(parser: argparse.ArgumentParser) -> None:
+def add_model_options(parser: argparse.ArgumentParser, view: bool = False) -> None:
+    """With `view`, also those that choose what the output shows, and the rig file."""
     group = parser.add_argument_group("model")
     group.add_argument("--model", default="lite", help="the network (default: %(default)s)")
     group.add_argument("--weights", metavar="PATH", help="its weights (default: the shipped ones)")
     group.add_argument("--backend", default="auto", help="what runs it (default: %(default)s)")
-    add_scale_option(group)
+    add_scale_option(group, auto=view)
+    parser.set_defaults(max_output=None, roi=None, rig=None)
+    if view:
+        add = group.add_argument
+        add("--max-output", type=size, metavar="WxH", help="a bound on the output's size")
+        add("--roi", type=window, metavar="X,Y,W,H", help="fuse only this window, in low pixels")
+        add_rig_file_option(group)
 
 
-def make_fuser(args: argparse.Namespace) -> Fuser:
+def add_rig_file_option(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument("--rig", type=Path, metavar="PATH", help="a rig file from `hstr adapt`")
+
+
+def make_fuser(args: argparse.Namespace, cameras: Sequence[str] = ("reference",)) -> Fuser:
+    """`cameras` are the names that its references will come under."""
     from hstr_ros import Fuser
+    from hstr_ros.fusion.rig_file import load_rig, match_cameras
 
-    return Fuser(model=args.model, weights=args.weights, backend=args.backend, scale=args.scale)
+    return Fuser(
+        model=args.model,
+        weights=args.weights,
+        backend=args.backend,
+        scale=args.scale,
+        max_output=args.max_output,
+        roi=args.roi,
+        rig=match_cameras(load_rig(args.rig), cameras) if args.rig else None,
+    )
 
 
 def add_bag_options(parser: argparse.ArgumentParser) -> None:

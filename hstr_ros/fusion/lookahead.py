@@ -11,6 +11,7 @@ from hstr_ros.errors import HstrError
 Item = TypeVar("Item")
 
 MAX_HELD = 256  # frames; reached only when stamps stand still or max_delay is many seconds
+GONE = 2.5  # seconds without a reference, after which its camera is not waited for
 
 
 class LookAhead(Generic[Item]):
@@ -22,22 +23,24 @@ class LookAhead(Generic[Item]):
         self.max_delay = max_delay
         self._held: deque[tuple[float, Item]] = deque()
         self._due: list[Item] = []
-        self._reference = -math.inf
+        self._references: dict[str, float] = {}
 
     def add_low(self, stamp: float, item: Item) -> None:
         if self._held and stamp < self._held[-1][0]:  # time went back: their wait is over
             self._due = self.flush()
-            self._reference = -math.inf
+            self._references.clear()
         self._held.append((stamp, item))
 
-    def add_reference(self, stamp: float) -> None:
-        self._reference = stamp
+    def add_reference(self, stamp: float, camera: str = "reference") -> None:
+        self._references[camera] = stamp
 
     def ready(self) -> list[Item]:
-        """The items that have a reference after them or have waited long enough, oldest first."""
+        """The items that have a later reference from each camera, or have waited long enough."""
         due, self._due = self._due, []
         if self._held:
-            until = max(self._reference, self._held[-1][0] - self.max_delay)
+            now = self._held[-1][0]
+            live = (stamp for stamp in self._references.values() if stamp > now - GONE)
+            until = max(min(live, default=-math.inf), now - self.max_delay)
             while self._held and (self._held[0][0] <= until or len(self._held) > MAX_HELD):
                 due.append(self._held.popleft()[1])
         return due

@@ -14,6 +14,7 @@ from rclpy.timer import Timer
 from hstr_ros.nodes import parameters
 from hstr_ros.nodes.health import OK, status
 from hstr_ros.nodes.versions import versions
+from hstr_ros.nodes.worker import Worker
 
 
 class HstrNode(Node):
@@ -22,6 +23,7 @@ class HstrNode(Node):
         super().__init__(name)
         self.finished = False
         self._settings = settings
+        self._workers: list[Worker] = []
         parameters.declare(self, settings, live)
         self._steady_clock = Clock(clock_type=ClockType.STEADY_TIME)
         self._logged: dict[str, str] = {}
@@ -34,6 +36,15 @@ class HstrNode(Node):
     def create_steady_timer(self, period: float, callback: Callable[[], None]) -> Timer:
         """A timer that runs on while simulated time stands still."""
         return self.create_timer(period, callback, clock=self._steady_clock)
+
+    def create_worker(self, step: Callable[[], bool]) -> Worker:
+        self._workers.append(Worker(step))
+        return self._workers[-1]
+
+    def destroy_node(self) -> None:
+        for worker in self._workers:
+            worker.stop()
+        super().destroy_node()
 
     def diagnose(self) -> list[DiagnosticStatus]:
         """The state of each of the node's parts. It is called once a second."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import statistics
 import time
 from collections import deque
-from typing import Any, Callable, NamedTuple
+from typing import Any, Callable, ContextManager, NamedTuple
 
 import numpy as np
 from diagnostic_msgs.msg import DiagnosticStatus
@@ -13,16 +13,20 @@ from rclpy.qos import qos_profile_sensor_data
 from sensor_msgs.msg import CameraInfo, CompressedImage, Image
 from std_msgs.msg import Header
 
+from hstr_ros.fusion.timeline import LEAP
 from hstr_ros.images import Size, size_of
 from hstr_ros.nodes.base import HstrNode
+from hstr_ros.nodes.decoder import Decoder
 from hstr_ros.nodes.health import ERROR, OK, WARN, Faults, Rate, status
 from hstr_ros.nodes.subscription import ImageSubscription
 from hstr_ros.nodes.topics import SUFFIX, camera_topics
 from hstr_ros.recordings.camera_info import describes
-from hstr_ros.recordings.decode import decode, stamp_seconds
+from hstr_ros.recordings.decode import stamp_seconds
+from hstr_ros.registration.lens import Lens
 
 SILENCE = 2.0  # seconds without a frame, or three of a slow camera's periods if that is longer
 TOLERATED_LOSS = 0.05
+LARGE = 2**19  # bytes: all the shared memory that Fast DDS gives a publisher by default
 LOSS_REMEDY = (
     "start the camera driver with FASTRTPS_DEFAULT_PROFILES_FILE="
     "$(ros2 pkg prefix --share hstr_ros)/config/fastdds_large_images.xml, "
@@ -52,6 +56,9 @@ class Cadence:
 
     def add(self, stamp: float) -> None:
         gap = 0 if self.stamp is None else stamp - self.stamp
+        if -LEAP < gap < 0:  # it is out of order, and was counted as missing
+            self.missing = max(self.missing - 1, 0)
+            return
         self.stamp = stamp
         if gap <= 0:
             return
@@ -69,10 +76,11 @@ class Camera:
         self._node, self._callback = node, callback
         topics = camera_topics(node, f"{name}/image_raw", node.setting("image_transport"))
         self.topic = node.resolve_topic_name(topics.image)
-        self._received = 0
+        self._received = self._bytes = 0
         self._rate, self._loss_rate = Rate(), Rate()
         self._faults, self._misfits = Faults(node.get_logger()), Faults(node.get_logger())
         self._infos: deque[CameraInfo] = deque(maxlen=128)
+        self._decoder = Decoder(node, self._deliver, self._guard, may_defer=name != "low")
         node.create_subscription(CameraInfo, topics.info, self._add_info, qos_profile_sensor_data)
         kind = CompressedImage if topics.compressed else Image
         self._subscription = ImageSubscription(node, kind, topics.image, self._receive)
@@ -93,6 +101,9 @@ class Camera:
         own = (info for info in infos if info.header.stamp == capture.header.stamp)
         return next(own, infos[0] if infos else None)
 
+    def lens_for(self, capture: Capture) -> Lens | None:
+        return Lens.from_info(self.info_for(capture), size_of(capture.image))
+
     def diagnose(self) -> DiagnosticStatus:
         # The middleware misses losses before it, and stamps miss a loss of every second frame.
         lost = max(self._subscription.lost, self.cadence.missing)
@@ -106,6 +117,9 @@ class Camera:
         elif loss_rate > TOLERATED_LOSS * (rate + loss_rate):
             share = loss_rate / (rate + loss_rate)
             level, message = WARN, f"{self.topic} loses {share:.0%} of its frames: {LOSS_REMEDY}"
+        elif self._bytes > LARGE:  # nothing may show that every second frame is lost
+            level = OK
+            message = f"receiving {self.topic} at {rate:.1f} Hz; if that is too few, {LOSS_REMEDY}"
         else:
             level, message = OK, f"{'receiving' if self._received else 'waiting for'} {self.topic}"
         values = {
@@ -113,6 +127,7 @@ class Camera:
             "rate_hz": rate,
             "received": self._received,
             "lost": lost,
+            "undecoded": self._decoder.dropped,
             "bad": self._faults.count,
             "last_fault": self._faults.last,
             "seconds_since_frame": time.monotonic() - self.arrival,
@@ -125,11 +140,16 @@ class Camera:
     def _receive(self, message: Any) -> None:
         self.arrival, stamp = time.monotonic(), stamp_seconds(message.header)
         self._received += 1
+        self._bytes = len(message.data)
         self.cadence.add(stamp)
-        with self._faults.guard(f"a frame on {self.topic}"):
-            image = decode(message)
-            self._callback(Capture(message.header, stamp, image, self.arrival))
-            self._check_info(size_of(image))
+        self._decoder.add(message, self.arrival)
+
+    def _deliver(self, header: Header, image: np.ndarray, arrival: float) -> None:
+        self._callback(Capture(header, stamp_seconds(header), image, arrival))
+        self._check_info(size_of(image))
+
+    def _guard(self) -> ContextManager[None]:
+        return self._faults.guard(f"a frame on {self.topic}")
 
     def _check_info(self, size: Size) -> None:
         if self._infos and not describes(info := self._infos[0], size):

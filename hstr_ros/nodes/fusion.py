@@ -4,138 +4,178 @@ from __future__ import annotations
 
 import math
 import time
-from collections import deque
+from contextlib import suppress
+from functools import partial
+from typing import Any, NamedTuple
 
-import numpy as np
 from diagnostic_msgs.msg import DiagnosticStatus
+from rclpy.parameter import Parameter
+from sensor_msgs.msg import RegionOfInterest
 
-from hstr_ros import Fuser
-from hstr_ros.fusion.camera import MAX_REFERENCES
-from hstr_ros.fusion.lookahead import MAX_HELD, LookAhead
-from hstr_ros.images import Size, size_of
-from hstr_ros.msg import FusionStatus, Homography
+from hstr_ros import Frame, Fuser, HstrError
+from hstr_ros.fusion.lookahead import MAX_HELD
+from hstr_ros.fusion.optics import SCALES
+from hstr_ros.fusion.timeline import Entry, Timeline
+from hstr_ros.images import size_of
+from hstr_ros.msg import FusionStatus
 from hstr_ros.nodes.base import HstrNode
 from hstr_ros.nodes.camera import Camera, Capture
-from hstr_ros.nodes.health import ERROR, OK, WARN, Faults, Rate, status
-from hstr_ros.nodes.homography import to_matrix
+from hstr_ros.nodes.feed import Feed
+from hstr_ros.nodes.fusion_health import FusionHealth, Timing
+from hstr_ros.nodes.health import Faults
 from hstr_ros.nodes.publisher import DEPTH, CameraPublisher
-from hstr_ros.nodes.topics import homography_topic, reference_cameras
-from hstr_ros.nodes.worker import Backlog, Worker
+from hstr_ros.nodes.supervisor import Supervisor, Unavailable
+from hstr_ros.nodes.topics import read_rig, reference_cameras
+from hstr_ros.nodes.versions import fingerprint
+from hstr_ros.nodes.worker import Backlog
 from hstr_ros.recordings.camera_info import scale_camera_info
-from hstr_ros.recordings.decode import stamp_seconds
+from hstr_ros.recordings.playback import Picture, Player, upscale
 
-SETTINGS = "references image_transport model weights backend scale max_delay max_backlog"
-TOLERATED_DROPS = 0.05
-TOLERATED_OFFSET = 1.0  # seconds between the cameras' clocks
-TIMED_FRAMES = 300
-WARM_UP_FRAMES = 3  # these compile the model, so the drops around them are no sign of overload
+SETTINGS = (
+    "references image_transport model weights backend rig scale max_output roi "
+    "max_age max_delay max_backlog max_stall"
+)
+FAILURES = "the backend failed", "the network's result"  # how the Fuser's reasons for them begin
+HEAD_START = 1.0  # seconds that the model gets to load, before frames go out without it
+QUEUED_REFERENCES = 8  # for each camera
 
 
-class Feed:
-    """What has come from one reference camera and is not yet in the Fuser."""
-
-    def __init__(self, node: FusionNode, name: str) -> None:
-        self.references: Backlog[Capture] = Backlog(MAX_REFERENCES)
-        self.homographies: Backlog[Homography] = Backlog(DEPTH)
-        self.size: Size | None = None
-        self.camera = Camera(node, name, lambda capture: node.add_reference(self, capture))
-        node.create_subscription(Homography, homography_topic(name), self.homographies.put, DEPTH)
+class Turn(NamedTuple):
+    number: int  # in the timeline's order
+    entry: Entry
 
 
 class FusionNode(HstrNode):
-    """The executor's thread decodes and queues. Only the worker's uses the Fuser."""
+    """The executor's thread queues, the worker's publishes, and the supervisor's has the Fuser."""
 
     def __init__(self) -> None:
         super().__init__("fusion_node", SETTINGS.split())
-        self._fuser = Fuser(
-            model=self.setting("model"),
-            weights=self.setting("weights") or None,
-            backend=self.setting("backend"),
-            scale=4 if self.setting("scale") == "auto" else self.setting("scale"),
-        )
-        self._held: LookAhead[Capture] = LookAhead(self.setting("max_delay"))
-        self._due: Backlog[Capture] = Backlog(MAX_HELD)
-        self._flush_timer = self.create_steady_timer(1.0, self._flush)
-
+        names, self._rig = reference_cameras(self), read_rig(self)
+        self._timeline = Timeline(self.setting("max_delay"))
+        self._scale, self._auto_scale = self.setting("scale"), max(SCALES)
+        self._model = Supervisor(self._load)
+        self._lows: Backlog[Turn] = Backlog(MAX_HELD)
+        self._references: Backlog[Turn] = Backlog(QUEUED_REFERENCES * len(names))
+        self._turns = 0
+        self._fed: tuple[Player, int] | None = None  # what last got the homographies, and its lap
         self._faults = Faults(self.get_logger())
-        self._published = self._fused = self._warm_up_drops = 0
-        self._rate, self._fused_rate, self._drop_rate = Rate(), Rate(), Rate()
-        self._timings: deque[tuple[float, float, float]] = deque(maxlen=TIMED_FRAMES)
-        self._reason = self._backend_note = ""
+        self._backend_note = ""
 
         self._output = CameraPublisher(self, "hstr/image")
         self._statuses = self.create_publisher(FusionStatus, "hstr/status", DEPTH)
+        self._model.check_start(HEAD_START)
+        self._flush_timer = self.create_steady_timer(1.0, self._flush)
+        self.create_subscription(RegionOfInterest, "hstr/roi", self._move_roi, DEPTH)
         # References first: of two frames that arrive together, the low one can then use the other.
-        self._feeds = [Feed(self, name) for name in reference_cameras(self)]
-        self._low = Camera(self, "low", self._add_low)
-        self._worker = Worker(self._step)
+        self._feeds = [Feed(self, name, self._timeline, self._add) for name in names]
+        self._low = Camera(self, "low", lambda capture: self._add(self._low, capture))
+        self._health = FusionHealth(self._low, [each.camera for each in self._feeds], self._faults)
+        self._worker = self.create_worker(self._step)
 
     def destroy_node(self) -> None:
-        self._worker.stop()
+        self._model.stop()
         super().destroy_node()
 
-    def add_reference(self, feed: Feed, reference: Capture) -> None:
-        feed.references.put(reference)
-        self._held.add_reference(reference.stamp)
-        self._release(self._held.ready())
+    def diagnose(self) -> list[DiagnosticStatus]:
+        self._model.check_start()
+        player = self._model.model
+        if player and player.fuser.backend_note != self._backend_note:
+            self._backend_note = player.fuser.backend_note
+            self.get_logger().info(f"backend: {self._backend_note}")
+        values = {
+            "backend": self._backend_note,
+            "weights": fingerprint(player.fuser.backend.weights) if player else "",
+            "dropped_references": self._references.dropped,
+            "stalls": self._model.stalls,
+            "reloads": self._model.reloads,
+        }
+        return [
+            *(camera.diagnose() for camera in (self._low, *(each.camera for each in self._feeds))),
+            self._health.diagnose(self._lows.dropped, values),
+            self._health.diagnose_time(self._timeline),
+        ]
 
-    def _add_low(self, low: Capture) -> None:
-        delay = self._held.max_delay = self.setting("max_delay")
-        self._held.add_low(low.stamp, low)
-        self._release(self._held.ready())
-        if delay:  # LookAhead tells time by stamps, which stop when the cameras do
+    # On the executor's thread
+
+    def _add(self, camera: Camera, capture: Capture) -> None:
+        name, delay = None if camera is self._low else camera.name, self.setting("max_delay")
+        lens = camera.lens_for(capture)
+        picture = Picture(name, capture.stamp, capture.image, capture, capture.arrival, lens)
+        self._timeline.waiting.max_delay = delay
+        self._queue(self._timeline.add(name, capture.stamp, capture.arrival, picture))
+        if delay and name is None:  # the timeline tells time by frames, and those may stop
             self._flush_timer.timer_period_ns = math.ceil(delay * 1e9)
             self._flush_timer.reset()
 
     def _flush(self) -> None:
         self._flush_timer.cancel()
-        self._release(self._held.flush())
+        self._queue(self._timeline.flush())
 
-    def _release(self, lows: list[Capture]) -> None:
-        for low in lows:
-            # Frames that one reference frees together keep the rest of their max_delay.
-            start = max(low.arrival + self._held.max_delay, time.monotonic())
-            self._due.put(low, start + self.setting("max_backlog"))
+    def _queue(self, entries: list[Entry]) -> None:
+        for entry in entries:
+            if entry.camera:
+                self._references.put(Turn(self._turns, entry))
+            else:  # frames that one reference frees together keep the rest of their max_delay
+                start = max(entry.item.arrival + self.setting("max_delay"), time.monotonic())
+                self._lows.put(Turn(self._turns, entry), start + self.setting("max_backlog"))
+            self._turns += 1
         self._worker.wake()
 
+    def _move_roi(self, message: RegionOfInterest) -> None:
+        roi = [message.x_offset, message.y_offset, message.width, message.height]
+        (result,) = self.set_parameters([Parameter("roi", value=roi)])
+        if not result.successful:
+            self._faults.add(f"dropped a message on hstr/roi: {result.reason}")
+
+    # On the worker's thread
+
     def _step(self) -> bool:
-        now = time.monotonic()
-        low = self._due.take(now)
+        turns = self._turns
+        low = self._lows.take(time.monotonic())
+        if self._scale != self.setting("scale"):
+            self._scale = self.setting("scale")
+            self._model.reload()
+        stall = self.setting("max_stall")
+        call = partial(
+            self._model.call, stall=stall, delay=max(self.setting("max_backlog") - stall, 0)
+        )
         if low is None:
-            self._add_references(now)
+            if self._references:
+                with suppress(Unavailable):
+                    call(partial(self._add_references, turns))
             return False
-        # A frame that is merely late must not look ahead: two sides cost more time and memory.
-        self._add_references(math.inf if self._held.max_delay else low.arrival)
-        self._add_homographies(size_of(low.image))
+        start = time.monotonic()
         with self._faults.guard("a low frame"):
-            self._fuse(low)
+            try:
+                frame = call(partial(self._fuse, low))
+            except Unavailable as reason:
+                frame = self._upscale(low.entry.item, str(reason))
+            except Exception as error:
+                cause = error if isinstance(error, HstrError) else repr(error)
+                frame = self._upscale(low.entry.item, f"{FAILURES[0]}: {cause}")
+            failed = frame.reason.startswith(FAILURES)
+            if failed:
+                self._faults.add(frame.reason)
+            self._model.note(failed)
+            self._publish(low.entry.item.origin, frame, start)
+        for feed in self._feeds:
+            feed.share_offset()
         return True
 
-    def _add_references(self, arrived_by: float) -> None:
-        for feed in self._feeds:
-            for reference in feed.references.take_while(lambda each: each.arrival <= arrived_by):
-                with self._faults.guard(f"a frame on {feed.camera.topic}"):
-                    self._fuser.add_reference(reference.image, reference.stamp, feed.camera.name)
-                    feed.size = size_of(reference.image)
+    def _upscale(self, low: Picture, reason: str) -> Frame:
+        scale = self._auto_scale if self._scale == "auto" else self._scale
+        return upscale(low.image, scale, self._bound("roi"), self._bound("max_output"), reason)
 
-    def _add_homographies(self, low_size: Size) -> None:
-        for feed in self._feeds:
-            if feed.size is None:  # they wait until both sizes are known
-                continue
-            for message in feed.homographies.take_while():
-                with self._faults.guard(f"a homography for {feed.camera.name}"):
-                    matrix = to_matrix(message, feed.size, low_size)
-                    stamp = stamp_seconds(message.header)
-                    self._fuser.set_homography(matrix, stamp, feed.camera.name)
+    def _bound(self, name: str) -> Any:
+        numbers = self.setting(name)
+        return tuple(numbers) if any(numbers) else None
 
-    def _fuse(self, low: Capture) -> None:
-        start = time.monotonic()
-        upcoming = [(later.image, later.stamp) for later in self._due.peek()]
-        frame = self._fuser.fuse(low.image, low.stamp, upcoming)
+    def _publish(self, low: Capture, frame: Frame, start: float) -> None:
         fused = time.monotonic()
-        info = scale_camera_info(self._low.info_for(low), size_of(low.image), size_of(frame.image))
+        sizes = size_of(low.image), size_of(frame.image)
+        info = scale_camera_info(self._low.info_for(low), *sizes, frame.window)
         self._output.publish(low.header, frame.image, info)
-        end = time.monotonic()
+        end, now = time.monotonic(), self.get_clock().now().nanoseconds / 1e9
         self._statuses.publish(
             FusionStatus(
                 header=low.header,
@@ -146,66 +186,37 @@ class FusionNode(HstrNode):
                 latency=end - low.arrival,
             )
         )
-        self._timings.append((end - low.arrival, fused - start, end - fused))
-        if self._published < WARM_UP_FRAMES:
-            self._warm_up_drops = self._due.dropped
-        self._published += 1
-        self._fused += bool(frame.fused)
-        self._reason = frame.reason or self._reason
+        timing = Timing(fused - start, end - fused, end - low.arrival, now - low.stamp)
+        self._health.add(frame.reason, timing, self._lows.dropped)
 
-    def diagnose(self) -> list[DiagnosticStatus]:
-        note = self._fuser.backend_note
-        if note != self._backend_note:
-            self._backend_note = note
-            self.get_logger().info(f"backend: {note}")
-        cameras = [self._low, *(feed.camera for feed in self._feeds)]
-        return [*(camera.diagnose() for camera in cameras), self._diagnose_fusion()]
+    # On the supervisor's thread
 
-    def _diagnose_fusion(self) -> DiagnosticStatus:
-        rate, fused_rate = self._rate.update(self._published), self._fused_rate.update(self._fused)
-        drops = self._due.dropped - self._warm_up_drops if self._published >= WARM_UP_FRAMES else 0
-        drop_rate, fault = self._drop_rate.update(drops), self._faults.recent()
-        offset = max((feed.camera.offset_from(self._low) for feed in self._feeds), key=abs)
-        level = WARN
-        if fault:
-            level, message = WARN if rate else ERROR, fault
-        elif self._low.silent:
-            level, message = ERROR, "no output, since the low camera is silent"
-        elif fused_rate < rate / 2 and abs(offset) > TOLERATED_OFFSET:
-            message = (
-                f"not fusing: references are stamped {offset:+.1f} s from the low frames, "
-                "so put both cameras on one clock"
-            )
-        elif drop_rate > TOLERATED_DROPS * (rate + drop_rate):
-            message = (
-                f"overloaded, and dropping {drop_rate / (rate + drop_rate):.0%} of the frames: "
-                "lower the low camera's size or rate"
-            )
-        elif fused_rate < rate / 2:
-            message = f"not fusing: {self._reason}"
-        else:
-            level, message = OK, "fusing" if rate else "waiting for a frame"
-        values = {
-            "backend": self._backend_note,
-            "rate_hz": rate,
-            "published": self._published,
-            "fused": self._fused,
-            "dropped": self._due.dropped,
-            "dropped_references": sum(feed.references.dropped for feed in self._feeds),
-            "failed": self._faults.count,
-            "stamp_offset_s": offset,
-            **self._timing_values(),
-        }
-        return status("fusion", level, message, values)
+    def _load(self) -> Player:
+        fuser = Fuser(
+            model=self.setting("model"),
+            weights=self.setting("weights") or None,
+            backend=self.setting("backend"),
+            scale=self._scale,
+            max_output=self._bound("max_output"),
+            rig=self._rig,
+        )
+        return Player(fuser, self._timeline)
 
-    def _timing_values(self) -> dict[str, float]:
-        if not self._timings:
-            return {}
-        latency, fusing, publishing = 1000 * np.transpose(self._timings.copy())
-        return {
-            "latency_median_ms": np.median(latency),
-            "latency_99_ms": np.percentile(latency, 99),
-            "latency_worst_ms": latency.max(),
-            "fuse_median_ms": np.median(fusing),
-            "publish_median_ms": np.median(publishing),
-        }
+    def _add_references(self, before: int, player: Player) -> None:
+        for _, entry in self._references.take_while(lambda each: each.number < before):
+            with self._faults.guard(f"a frame from {entry.camera}"):
+                player.add_reference(entry)
+
+    def _fuse(self, low: Turn, player: Player) -> Frame:
+        # A frame that is merely late must not look ahead: two sides cost more time and memory.
+        self._add_references(low.number, player)
+        player.enter(low.entry.lap)
+        fuser, fresh = player.fuser, self._fed != (player, low.entry.lap)
+        self._fed = player, low.entry.lap
+        for feed in self._feeds:
+            feed.give_homographies(fuser, size_of(low.entry.item.image), fresh, self._faults)
+        fuser.max_age = self.setting("max_age")
+        fuser.roi, fuser.max_output = self._bound("roi"), self._bound("max_output")
+        frame = player.fuse(low.entry, [each.entry for each in self._lows.peek()])
+        self._auto_scale = fuser.scale
+        return frame

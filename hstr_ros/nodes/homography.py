@@ -27,7 +27,12 @@ def to_matrix(message: Homography, reference_size: Size, low_size: Size) -> np.n
     """The matrix for images of these sizes, which need not be those it was found at."""
     source = message.reference_width, message.reference_height
     target = message.low_width, message.low_height
-    matrix = np.reshape(message.matrix, (3, 3))
     if not all(source + target):
         raise HstrError("it has no image sizes: fill in both widths and both heights")
-    return resize_matrix(target, low_size) @ matrix @ resize_matrix(reference_size, source)
+    return resized(np.reshape(message.matrix, (3, 3)), source, target, reference_size, low_size)
+
+
+def resized(
+    matrix: np.ndarray, source: Size, target: Size, reference: Size, low: Size
+) -> np.ndarray:
+    return resize_matrix(target, low) @ matrix @ resize_matrix(reference, source)

@@ -69,5 +69,7 @@ def node_setup(given: Mapping[str, str], node: str) -> tuple[dict[str, Any], lis
             f"reference_topic has {len(topics)} topics for the references {', '.join(names)}: "
             "give one for each, in that order"
         )
+    if node in ("detection_node", "tracking_node"):
+        return values, [("hstr/image", given["detection_topic"])]
     pairs = [("low", given["low_topic"]), *zip(names, topics)]
     return values, [(f"{name}/image_raw", topic) for name, topic in pairs]

@@ -4,13 +4,25 @@ from __future__ import annotations
 
 import math
 from collections import deque
-from typing import Callable
+from typing import Callable, NamedTuple
 
 from message_filters import ApproximateTimeSynchronizer, SimpleFilter
+from rclpy.time import Time
+from std_msgs.msg import Header
 
+from hstr_ros.fusion.timeline import Entry, Timeline
 from hstr_ros.nodes.camera import Capture
 
 MAX_WAITING = 8  # references
+CAMERA = "reference"
+
+
+class Timed(NamedTuple):
+    """A capture, as the synchronizer sees it: with its time on the low camera's clock."""
+
+    header: Header
+    time: float
+    capture: Capture
 
 
 class Pairing:
@@ -23,38 +35,51 @@ class Pairing:
         self, queue_size: int, slop: float, callback: Callable[[Capture, Capture], None]
     ) -> None:
         self.unpaired = 0
+        self.offset = 0.0  # seconds by which the references' stamps are ahead
+        self._timeline = Timeline()
+        self._waiting: deque[Timed] = deque(maxlen=MAX_WAITING)
+        self._low_time, self._lap = -math.inf, 0
+        self.limits = queue_size, slop
         self._references, self._lows = SimpleFilter(), SimpleFilter()
         synchronizer = ApproximateTimeSynchronizer([self._references, self._lows], queue_size, slop)
-        synchronizer.registerCallback(callback)
+        synchronizer.registerCallback(lambda sharp, low: callback(sharp.capture, low.capture))
         self._queued_references, self._queued_lows = synchronizer.queues
         self._slop = slop
-        self._waiting: deque[Capture] = deque(maxlen=MAX_WAITING)
-        self._low_stamp = -math.inf
 
     def add_low(self, low: Capture) -> None:
-        if low.stamp < self._low_stamp - self._slop:
-            self._queued_lows.clear()  # after a jump back, a full queue would evict each new frame
-        self._low_stamp = low.stamp
-        if low.stamp >= 0:  # the synchronizer refuses others
-            self._lows.signalMessage(low)
-        self._release(low.stamp)
+        self._add(self._timeline.add(None, low.stamp, low.arrival, low))
 
     def add_reference(self, reference: Capture) -> None:
-        if reference.stamp < 0:
-            self.unpaired += 1
-            return
-        self.unpaired += len(self._waiting) == MAX_WAITING
-        self._waiting.append(reference)
-        self._release(self._low_stamp)
+        self._timeline.offsets[CAMERA] = self.offset
+        self._add(self._timeline.add(CAMERA, reference.stamp, reference.arrival, reference))
 
     def flush(self) -> None:
         """Make do with the low frames at hand, since no more are coming."""
-        self._release(self._low_stamp + self._slop)
+        self._release(self._low_time + self._slop)
+
+    def _add(self, entries: list[Entry]) -> None:
+        for entry in entries:
+            if entry.lap != self._lap:  # a full queue would evict each new frame
+                self._queued_lows.clear()
+                self._waiting.clear()
+                self._low_time, self._lap = -math.inf, entry.lap
+            time = entry.time - (self.offset if entry.camera else 0)
+            if entry.doubt or not 0 <= time < 2**31:  # a header holds no others
+                self.unpaired += bool(entry.camera)
+                continue
+            timed = Timed(Header(stamp=Time(seconds=time).to_msg()), time, entry.item)
+            if entry.camera:
+                self.unpaired += len(self._waiting) == MAX_WAITING
+                self._waiting.append(timed)
+            else:
+                self._low_time = time
+                self._lows.signalMessage(timed)
+            self._release(self._low_time)
 
     def _release(self, until: float) -> None:
         for _ in range(len(self._waiting)):
             reference = self._waiting.popleft()
-            if reference.stamp > until:
+            if reference.time > until:
                 self._waiting.append(reference)
                 continue
             self._references.signalMessage(reference)

@@ -18,7 +18,7 @@ TRUTHS = {"true": True, "1": True, "false": False, "0": False}
 class Setting(NamedTuple):
     default: Any
     description: str
-    limits: tuple[float, float] | None = None  # of a number, or of each number in a list
+    limits: tuple[float, float] | None = None  # of a number, or of the sides of a size
     choices: tuple[str, ...] = ()  # words; with limits, whole numbers are allowed besides
     live: bool = False  # takes effect without a restart
     parts: tuple[str, ...] = ()  # what a list's numbers are. It ends in a size, or is all 0.
@@ -35,7 +35,7 @@ class Setting(NamedTuple):
     def remedy(self) -> str:
         span = " from {:g} to {:g}".format(*self.limits) if self.limits else ""
         if self.parts:
-            return f"[{', '.join(self.parts)}] in whole pixels{span}, with a size, or all 0"
+            return f"[{', '.join(self.parts)}] in whole pixels, with sides{span}, or all 0"
         if isinstance(self.default, list):
             return "a list of names, such as [first, second]"
         if self.choices:
@@ -62,8 +62,10 @@ class Setting(NamedTuple):
         kind, word = type(self.default), str(value).strip().lower()
         if self.parts:
             items = _items(value.lower().replace("x", ",") if isinstance(value, str) else value)
-            numbers = [self._number(item, int) for item in items] or self.default
-            if len(numbers) == len(self.parts) and all(numbers[-2:]) == any(numbers):
+            numbers = [Setting(0, "", (0, 2**15))._read(item) for item in items] or self.default
+            if len(numbers) == len(self.parts):
+                for side in numbers[-2:] if any(numbers) else ():
+                    self._number(side, int)
                 return numbers
         elif kind is list:
             names = _items(value)

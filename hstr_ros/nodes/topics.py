@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 import re
+from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 from rclpy.node import Node
+from rclpy.qos import DurabilityPolicy, QoSProfile
 
 from hstr_ros.errors import HstrError
+from hstr_ros.fusion.rig import Rig
+from hstr_ros.fusion.rig_file import load_rig, match_cameras
 from hstr_ros.nodes.base import HstrNode
 
 SUFFIX = "/compressed"
+LATCHED = QoSProfile(depth=5, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 
 
 class CameraTopics(NamedTuple):
@@ -41,8 +47,26 @@ def reference_cameras(node: HstrNode) -> list[str]:
     return names
 
 
+def read_rig(node: HstrNode) -> Rig | None:
+    """The rig file's cameras, under the names that this node has for them."""
+    if not node.setting("rig"):
+        return None
+    rig, names = load_rig(node.setting("rig")), reference_cameras(node)
+    # A file made from a bag names them by their topics, which may be remapped here.
+    topics = [node.resolve_topic_name(f"{name}/image_raw") for name in names]
+    with suppress(HstrError):
+        found = match_cameras(rig, topics).cameras
+        cameras = {name: found[topic] for name, topic in zip(names, topics) if topic in found}
+        return replace(rig, cameras=cameras)
+    return match_cameras(rig, names)
+
+
 def homography_topic(camera: str) -> str:
     return f"hstr/{camera.lstrip('/')}/homography"
+
+
+def clock_topic(camera: str) -> str:
+    return f"hstr/{camera.lstrip('/')}/clock_offset"
 
 
 def _info_beside(image: str) -> str:

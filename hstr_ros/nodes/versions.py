@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import platform
 import sys
@@ -12,6 +13,8 @@ from xml.etree import ElementTree
 from ament_index_python.packages import get_package_share_directory
 from rclpy.utilities import get_rmw_implementation_identifier
 
+from hstr_ros.weights import Weights
+
 LIBRARIES = "numpy", "cv2", "openvino", "onnxruntime", "torch", "tensorrt"
 
 
@@ -20,6 +23,14 @@ def versions() -> dict[str, str]:
     loaded = {name: getattr(sys.modules.get(name), "__version__", "") for name in LIBRARIES}
     found = {**_fixed(), **loaded}
     return {f"version/{name}": str(version) for name, version in found.items() if version}
+
+
+@lru_cache(maxsize=1)
+def fingerprint(weights: Weights) -> str:
+    digest = hashlib.sha256()
+    for name in sorted(weights.tensors):
+        digest.update(weights.tensors[name].tobytes())
+    return f"{weights.model} {digest.hexdigest()[:16]}"
 
 
 @lru_cache(maxsize=None)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, Sequence
 
 import numpy as np
 
@@ -17,9 +17,12 @@ def describes(info: Any, image_size: Size) -> bool:
     return not _calibrated(info) or _binned_size(info, image_size) == tuple(image_size)
 
 
-def scale_camera_info(info: Any, image_size: Size, output_size: Size) -> dict[str, Any]:
+def scale_camera_info(
+    info: Any, image_size: Size, output_size: Size, window: Sequence[int] | None = None
+) -> dict[str, Any]:
     """The fields, all but header and roi, for the image resized to `output_size`.
 
+    A `window` of x, y, width and height is cut from the image first.
     An info for another size of the same shape is taken to show the same view. One for another
     shape means an unknown crop, so the result is uncalibrated rather than wrong.
     """
@@ -32,8 +35,9 @@ def scale_camera_info(info: Any, image_size: Size, output_size: Size) -> dict[st
     if describes(info, image_size):  # binning drops the pixels that do not fill a bin
         bin_x, bin_y = _binning(info)
         region = width * bin_x, height * bin_y
-    crop = np.array([[1, 0, -info.roi.x_offset], [0, 1, -info.roi.y_offset], [0, 0, 1]], float)
-    to_output = resize_matrix(region, output_size) @ crop
+    x, y, width, height = window or (0, 0, *image_size)
+    to_image = resize_matrix(region, image_size) @ _crop(info.roi.x_offset, info.roi.y_offset)
+    to_output = resize_matrix((width, height), output_size) @ _crop(x, y) @ to_image
     return _fields(
         output_size,
         distortion_model=info.distortion_model,
@@ -55,6 +59,10 @@ def pinhole_info(size: Size, focal: float) -> dict[str, Any]:
         r=_floats(np.eye(3)),
         p=_floats(k @ np.eye(3, 4)),
     )
+
+
+def _crop(x: int, y: int) -> np.ndarray:
+    return np.array([[1, 0, -x], [0, 1, -y], [0, 0, 1]], float)
 
 
 def _calibrated(info: Any) -> bool:

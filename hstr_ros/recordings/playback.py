@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Iterable, Iterator, NamedTuple
+from typing import Any, Iterable, Iterator, NamedTuple
 
 import numpy as np
 
-from hstr_ros.fusion.lookahead import LookAhead
+from hstr_ros.fusion.arguments import as_low
+from hstr_ros.fusion.fuser import Frame, Fuser
+from hstr_ros.fusion.timeline import Entry, Timeline
+from hstr_ros.fusion.view import View, Window
+from hstr_ros.images import Size, size_of
 from hstr_ros.recordings.rig import Shot
-
-if TYPE_CHECKING:
-    from hstr_ros.fusion.fuser import Frame, Fuser
+from hstr_ros.registration.lens import Lens
 
 
 class Picture(NamedTuple):
@@ -20,13 +22,63 @@ class Picture(NamedTuple):
     stamp: float
     image: np.ndarray
     origin: Any = None  # whatever the source knows besides: a Shot, or a bag's Origin
+    arrival: float | None = None  # seconds, on the recorder's clock
+    lens: Lens | None = None
 
 
 def rig_pictures(shots: Iterable[Shot]) -> Iterator[Picture]:
     for shot in shots:
-        for each in shot.arrived:
-            yield Picture(each.camera, each.stamp, each.image, shot)
-        yield Picture(None, shot.stamp, shot.low, shot)
+        for camera, stamp, arrival, image in shot.arrived:
+            yield Picture(camera, stamp, image, shot, arrival, shot.lenses.get(camera))
+        yield Picture(None, shot.stamp, shot.low, shot, shot.stamp, shot.lenses.get("low"))
+
+
+class Player:
+    """Puts a Timeline's entries, whose items are Pictures, through a Fuser. The node does too."""
+
+    def __init__(self, fuser: Fuser, timeline: Timeline) -> None:
+        self.fuser, self._offsets = fuser, timeline.offsets
+        self.lap: int | None = None
+        self._lenses: dict[str | None, Lens | None] = {}
+
+    def enter(self, lap: int) -> None:
+        if self.lap not in (None, lap):
+            self.fuser.reset()
+        self.lap = lap
+
+    def add_reference(self, entry: Entry) -> None:
+        self.enter(entry.lap)
+        picture = entry.item
+        self._set_lens(picture)
+        self.fuser.add_reference(picture.image, entry.time, camera=picture.camera)
+        self._offsets[picture.camera] = self.fuser.clock_offset(picture.camera)
+
+    def fuse(self, entry: Entry, later: Iterable[Entry] = ()) -> Frame:
+        """`later` has the entries that are due after this one."""
+        self.enter(entry.lap)
+        fuser, image = self.fuser, entry.item.image
+        if entry.doubt:
+            return upscale(image, fuser.scale, fuser.roi, fuser.max_output, entry.doubt)
+        self._set_lens(entry.item)
+        lows = (each for each in later if each.camera is None and not each.doubt)
+        upcoming = [(each.item.image, each.time) for each in lows if each.lap == entry.lap]
+        frame = fuser.fuse(image, entry.time, upcoming)
+        self._offsets.update((name, fuser.clock_offset(name)) for name in list(self._offsets))
+        return frame
+
+    def _set_lens(self, picture: Picture) -> None:
+        """A caller's own lens stands for as long as the pictures bring none."""
+        if picture.lens != self._lenses.get(picture.camera):
+            self._lenses[picture.camera] = picture.lens
+            self.fuser.set_lens(picture.lens, picture.camera)
+
+
+def upscale(
+    low: np.ndarray, scale: int, roi: Window | None, max_output: Size | None, reason: str
+) -> Frame:
+    """What a Fuser with these settings would show, but with no model."""
+    view = View.choose(size_of(low), roi, max_output, scale)
+    return Frame(view.plain(as_low(low, 0)), False, None, 0.0, reason, view.window)
 
 
 def fuse_pictures(
@@ -36,18 +88,17 @@ def fuse_pictures(
 
     A low picture waits up to `max_delay` seconds of stamps for a later reference.
     """
-    waiting: LookAhead[Picture] = LookAhead(max_delay)
+    timeline = Timeline(max_delay)
+    player = Player(fuser, timeline)
     for picture in pictures:
-        if picture.camera is None:
-            waiting.add_low(picture.stamp, picture)
+        arrival = picture.stamp if picture.arrival is None else picture.arrival
+        yield from _play(timeline.add(picture.camera, picture.stamp, arrival, picture), player)
+    yield from _play(timeline.flush(), player)
+
+
+def _play(entries: list[Entry], player: Player) -> Iterator[tuple[Picture, Frame]]:
+    for index, entry in enumerate(entries):
+        if entry.camera is None:
+            yield entry.item, player.fuse(entry, entries[index + 1 :])
         else:
-            fuser.add_reference(picture.image, picture.stamp, camera=picture.camera)
-            waiting.add_reference(picture.stamp)
-        yield from _fuse_in_turn(waiting.ready(), fuser)
-    yield from _fuse_in_turn(waiting.flush(), fuser)
-
-
-def _fuse_in_turn(lows: list[Picture], fuser: Fuser) -> Iterator[tuple[Picture, Frame]]:
-    for index, low in enumerate(lows):
-        upcoming = [(later.image, later.stamp) for later in lows[index + 1 :]]
-        yield low, fuser.fuse(low.image, low.stamp, upcoming)
+            player.add_reference(entry)

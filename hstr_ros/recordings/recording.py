@@ -18,6 +18,7 @@ from hstr_ros.recordings.decode import decode, stamp_seconds
 from hstr_ros.recordings.playback import Picture
 from hstr_ros.recordings.rosbag_support import CAMERA_INFO, COMPRESSED_IMAGE, IMAGE
 from hstr_ros.recordings.video import believable_rate
+from hstr_ros.registration.lens import Lens
 
 SAMPLE = 60  # messages that are enough to learn a topic's size or rate
 
@@ -27,7 +28,7 @@ class Origin(NamedTuple):
 
     time: int  # of recording, in nanoseconds
     header: Any
-    info: Any  # the low camera's CameraInfo then, or None
+    info: Any  # its camera's CameraInfo then, or None
 
 
 class Recording:
@@ -46,11 +47,14 @@ class Recording:
         except HstrError as error:
             causes = [*bag.losses, *self._unreadable]
             raise HstrError("; ".join([str(error), *causes])) from None
-        self._info_topics = [
-            topic
-            for topic, kind in bag.types.items()
-            if kind == CAMERA_INFO and "/" + topic.lstrip("/") == info_topic(self.low)
-        ]
+        infos = {"/" + t.lstrip("/"): t for t, kind in bag.types.items() if kind == CAMERA_INFO}
+        self._info_topics = {
+            topic: infos[info_topic(topic)]
+            for topic in (self.low, *self.references)
+            if info_topic(topic) in infos
+            # An info that lies beside several cameras is taken for the low one's.
+            and (topic == self.low or info_topic(topic) != info_topic(self.low))
+        }
         self.skipped: Counter[str] = Counter()
         self._first_faults: dict[str, str] = {}
         self._mismatched_info = False
@@ -59,13 +63,13 @@ class Recording:
         """Every readable picture, in the order of recording."""
         self.skipped.clear()
         # A driver may publish its info just after the image.
-        info = next(self._sample(self._info_topics), None)
+        infos = {topic: next(self._sample([topic]), None) for topic in self._info_topics.values()}
         lows = 0
-        for record in self.bag.records([self.low, *self.references, *self._info_topics]):
+        for record in self.bag.records([self.low, *self.references, *infos]):
             try:
                 message = self.bag.message(record)
                 if record.type == CAMERA_INFO:
-                    info = message
+                    infos[record.topic] = message
                     continue
                 image = decode(message)
             except HstrError as error:
@@ -73,11 +77,13 @@ class Recording:
                 self._first_faults.setdefault(record.topic, str(error))
                 continue
             camera = None if record.topic == self.low else record.topic
+            info = infos.get(self._info_topics.get(record.topic, ""))
             if camera is None:
                 lows += 1
                 self._mismatched_info |= not describes(info, size_of(image))
             origin = Origin(record.time, message.header, info)
-            yield Picture(camera, stamp_seconds(message.header), image, origin)
+            stamp, lens = stamp_seconds(message.header), Lens.from_info(info, size_of(image))
+            yield Picture(camera, stamp, image, origin, record.time / 1e9, lens)
         if not lows:
             cause = self._first_faults.get(self.low) or self.bag.damage or "record it again"
             raise HstrError(f"{self.low} has no readable frame: {cause}")
@@ -100,7 +106,7 @@ class Recording:
         ]
         if self._mismatched_info:
             notes.append(
-                f"{self._info_topics[0]} describes another size than {self.low} has: "
+                f"{self._info_topics[self.low]} describes another size than {self.low} has: "
                 "calibrate the camera at the size it records"
             )
         return notes + [f"the bag is damaged: {loss}" for loss in self.bag.losses]

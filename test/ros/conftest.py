@@ -1,6 +1,6 @@
 import pytest
 import rclpy
-from graph import Graph
+from graph import CONFIG, Graph
 from rclpy.signals import SignalHandlerOptions
 
 
@@ -17,3 +17,12 @@ def graph(ros, tmp_path):
     graph = Graph(tmp_path)
     yield graph
     graph.close()
+
+
+@pytest.fixture
+def arguments():
+    """Makes the launch file's arguments, as it hands them on."""
+    defaults = dict.fromkeys(["reference_topic", "bag", "scale", "roi", "model"], "")
+    defaults.update(params_file=str(CONFIG / "drone.yaml"), low_topic="low/image_raw")
+    defaults.update(use_sim_time="false", demo="false", log_level="info")
+    return lambda **given: {**defaults, **given}

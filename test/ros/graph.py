@@ -20,15 +20,20 @@ from builtin_interfaces.msg import Time
 from cv_bridge import CvBridge
 from diagnostic_msgs.msg import DiagnosticArray
 from hstr_ros.msg import FusionStatus
+from rcl_interfaces.srv import SetParameters
 from rclpy.executors import SingleThreadedExecutor
+from rclpy.parameter import Parameter
 from rclpy.qos import QoSProfile, ReliabilityPolicy
 from sensor_msgs.msg import CameraInfo, CompressedImage, Image
 from std_msgs.msg import Header
 
+from hstr_ros.images import bicubic, size_of
+from hstr_ros.recordings.decode import decode
 from hstr_ros.recordings.flight import Flight
 from hstr_ros.recordings.rig import SimulatedRig
 
 PREFIX = Path(get_package_prefix("hstr_ros"))
+CONFIG = PREFIX / "share/hstr_ros/config"
 DEADLINE = 120  # seconds; only a failing test waits this long
 SIZE = 448, 256
 RIG = SimulatedRig(every=1)
@@ -43,6 +48,12 @@ def header(index, frame_id="low_optical"):
     """That of frame number `index`, at 30 Hz."""
     seconds, nanoseconds = divmod(1_700_000_000 * 10**9 + round(index * 1e9 / 30), 10**9)
     return Header(stamp=Time(sec=seconds, nanosec=nanoseconds), frame_id=frame_id)
+
+
+def gain(message, shot):
+    """Decibels over plain upscaling."""
+    plain = bicubic(shot.low, size_of(shot.truth))
+    return cv2.PSNR(decode(message), shot.truth) - cv2.PSNR(plain, shot.truth)
 
 
 def stamps(messages):
@@ -104,6 +115,8 @@ class Graph:
     def spawn(self, executable, *arguments, **parameters):
         """Start a node, and leave its end to the test."""
         command = [PREFIX / "lib/hstr_ros" / executable, "--ros-args", *arguments]
+        if executable == "fusion_node":  # its frames wait for the model, however slow that is
+            parameters = {"max_backlog": 600, **parameters}
         command += ["-r", f"__ns:={self.namespace}"]
         if parameters:
             file = self.folder / f"{uuid.uuid4().hex}.yaml"
@@ -117,6 +130,26 @@ class Graph:
         self.running.append(process)
         self.diagnostic(executable, "")
         return process
+
+    def call(self, kind, service, **request):
+        client = self.node.create_client(kind, service)
+        self.wait(client.service_is_ready)
+        self.settle()
+        future = client.call_async(kind.Request(**request))
+        self.wait(future.done)
+        return future.result()
+
+    def set(self, node, *changes):
+        """Set each (name, value) in flight. Returns the reasons, which are empty for success."""
+        parameters = [Parameter(name, value=value).to_parameter_msg() for name, value in changes]
+        answer = self.call(SetParameters, f"{node}/set_parameters", parameters=parameters)
+        return [result.reason for result in answer.results]
+
+    def cameras(self, *names, subscribers=1):
+        drivers = [Driver(self, f"{name}/image_raw", True) for name in names]
+        self.wait(lambda: all(d.publisher.get_subscription_count() >= subscribers for d in drivers))
+        self.settle()
+        return drivers
 
     def camera(self, topic, reliable=True, subscribers=1):
         driver = Driver(self, topic, reliable)
@@ -201,8 +234,22 @@ class Output:
     def wait_for(self, count):
         self._graph.wait(lambda: len(self) >= count)
 
+    def step(self, camera, image, header):
+        """Send a low frame, and return its status."""
+        count = len(self)
+        camera.send(image, header)
+        self.wait_for(count + 1)
+        return self.statuses[-1]
+
+    def fly(self, low, reference, indices, shift=0, reference_shift=0):
+        """Every fourth frame has a reference. Shifts move the stamps, by a number of frames."""
+        count = len(self)
+        for index in indices:
+            if index % 4 == 0:
+                reference.send(shots()[index].reference, header(index + shift + reference_shift))
+            self.step(low, shots()[index].low, header(index + shift))
+        return [status.fused for status in self.statuses[count:]]
+
     def play(self, camera, indices):
         for index in indices:
-            count = len(self)
-            camera.send(shots()[index % len(shots())].low, header(index))
-            self.wait_for(count + 1)
+            self.step(camera, shots()[index % len(shots())].low, header(index))

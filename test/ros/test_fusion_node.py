@@ -1,26 +1,18 @@
 import math
 import signal
 
-import cv2
 import numpy as np
 import pytest
 from diagnostic_msgs.msg import DiagnosticStatus
-from graph import RIG, SIZE, Driver, Output, header, shots, stamps
+from graph import RIG, SIZE, Driver, Output, gain, header, shots, stamps
 from hstr_ros.msg import Homography
 from sensor_msgs.msg import CameraInfo, Image
 from std_msgs.msg import Header
 
-from hstr_ros.images import bicubic, resize_matrix, size_of
+from hstr_ros.images import resize_matrix, size_of
 from hstr_ros.nodes.homography import to_matrix
-from hstr_ros.recordings.decode import decode
 
 NODE = "fusion_node"
-
-
-def gain(message, index):
-    """Decibels over plain upscaling."""
-    shot = shots()[index]
-    return cv2.PSNR(decode(message), shot.truth) - cv2.PSNR(bicubic(shot.low, SIZE), shot.truth)
 
 
 def send_reference(graph, camera, index, name="reference", count=1):
@@ -46,7 +38,7 @@ def test_alone_it_turns_each_low_frame_into_one_sharper_frame(graph):
     assert not first.fused and first.reason and math.isnan(first.reference_age)
     assert last.fused and not last.reason and last.coverage > 0.5 and last.latency > 0
     assert last.reference_age == pytest.approx(3 / 30, abs=0.02)
-    assert gain(output.images[-1], 12) > 1
+    assert gain(output.images[-1], shots()[12]) > 1
     _, values = graph.diagnostic(NODE, "fusion", lambda _, v: v["published"] == "13")
     assert values["backend"] and values["dropped"] == "0"
 
@@ -83,7 +75,7 @@ def test_compressed_cameras(graph, arguments, low_topic):
     low, reference = graph.camera(low_topic), graph.camera("reference/image_raw/compressed")
     send_reference(graph, reference, 0)
     output.play(low, range(3))
-    assert output.statuses[-1].fused and gain(output.images[-1], 2) > 1
+    assert output.statuses[-1].fused and gain(output.images[-1], shots()[2]) > 1
 
 
 @pytest.mark.parametrize("reliable", [True, False])
@@ -123,7 +115,7 @@ def test_large_reliable_images_all_arrive(graph):
 
 
 def test_under_overload_the_newest_frame_wins_and_drops_are_counted(graph):
-    node = graph.start(NODE, max_backlog=0)
+    node = graph.start(NODE, max_backlog=0, max_stall=600)
     output = Output(graph)
     low = graph.camera("low/image_raw")
     output.play(low, range(3))
@@ -139,7 +131,7 @@ def test_under_overload_the_newest_frame_wins_and_drops_are_counted(graph):
 
 
 def test_max_delay_waits_for_a_later_reference(graph):
-    graph.start(NODE, max_delay=10, max_backlog=600)
+    graph.start(NODE, max_delay=10)
     output = Output(graph)
     low, reference = graph.camera("low/image_raw"), graph.camera("reference/image_raw")
     send_reference(graph, reference, 0)
@@ -153,7 +145,7 @@ def test_max_delay_waits_for_a_later_reference(graph):
 
 
 def test_held_frames_come_out_when_the_cameras_stop(graph):
-    graph.start(NODE, max_delay=0.5, max_backlog=600)
+    graph.start(NODE, max_delay=0.5)
     output = Output(graph)
     low = graph.camera("low/image_raw")
     for index in range(4):
@@ -196,7 +188,7 @@ def test_a_homography_may_come_first_and_be_for_other_sizes(graph):
     zoom.send(shots()[0].reference, header(0))
     graph.received(NODE, "zoom", 1)
     output.play(low, range(2))
-    assert output.statuses[-1].fused and gain(output.images[-1], 1) > 1
+    assert output.statuses[-1].fused and gain(output.images[-1], shots()[1]) > 1
     graph.diagnostic(NODE, "fusion", lambda _, values: values["failed"] == "1")
 
 

@@ -5,27 +5,13 @@ from xml.etree import ElementTree
 
 import cv2
 import pytest
-import yaml
-from graph import DEADLINE, PREFIX, Output, shots, stamps
+from graph import CONFIG, DEADLINE, PREFIX, Output, shots, stamps
 from hstr_ros.msg import Homography
-from rcl_interfaces.srv import DescribeParameters, SetParameters
-from rclpy.parameter import Parameter
 from sensor_msgs.msg import CameraInfo, Image
 
 import hstr_ros
-from hstr_ros.nodes.parameters import SETTINGS
 
 ROOT = Path(__file__).resolve().parents[2]
-CONFIG = PREFIX / "share/hstr_ros/config"
-
-
-def call(graph, kind, service, **request):
-    client = graph.node.create_client(kind, service)
-    graph.wait(client.service_is_ready)
-    graph.settle()
-    future = client.call_async(kind.Request(**request))
-    graph.wait(future.done)
-    return future.result()
 
 
 def test_a_generated_flight_goes_through_all_the_nodes(graph):
@@ -62,44 +48,6 @@ def test_an_interrupt_ends_a_node_cleanly_even_when_repeated(graph, executable):
     node = graph.start(executable)
     node.popen.send_signal(signal.SIGINT)
     assert node.stop(signal.SIGINT) == 0
-
-
-@pytest.mark.parametrize(
-    "executable, parameters, words",
-    [
-        ("fusion_node", {"scale": 99}, "scale"),
-        ("fusion_node", {"max_delay": "long"}, "use a number from 0 to 10"),
-        ("fusion_node", {"weights": "missing.npz"}, "missing.npz"),
-        ("registration_node", {"image_transport": "theora"}, "use raw or compressed"),
-        ("registration_node", {"references": ["zoom camera"]}, "namespace"),
-        ("replay_node", {"video": "missing.mp4"}, "missing.mp4 does not exist"),
-    ],
-)
-def test_a_bad_parameter_gets_one_line(graph, executable, parameters, words):
-    node = graph.spawn(executable, **parameters)
-    assert node.popen.wait(DEADLINE) == 1
-    (line,) = [line for line in node.log.splitlines() if "FATAL" in line]
-    assert words in line and "Traceback" not in node.log
-
-
-def test_parameters_are_described_and_checked_in_flight(graph):
-    graph.start("fusion_node")
-    described = call(graph, DescribeParameters, "fusion_node/describe_parameters", names=["scale"])
-    (scale,) = described.descriptors
-    assert scale.description and scale.read_only and scale.integer_range
-    changes = [("max_delay", 1), ("max_delay", -1), ("max_delay", "soon"), ("scale", 2)]
-    parameters = [Parameter(name, value=value).to_parameter_msg() for name, value in changes]
-    results = call(
-        graph, SetParameters, "fusion_node/set_parameters", parameters=parameters
-    ).results
-    assert [result.successful for result in results] == [True, False, False, False]
-
-
-def test_the_parameter_file_and_the_manual_agree_with_the_table():
-    shipped = yaml.safe_load((CONFIG / "drone.yaml").read_text())["/**"]["ros__parameters"]
-    assert shipped == {name: SETTINGS[name].default for name in shipped}
-    manual = (ROOT / "docs/ros.md").read_text()
-    assert [name for name in SETTINGS if f"`{name}`" not in manual] == []
 
 
 def test_the_large_image_profile_keeps_the_network():
