@@ -10,6 +10,7 @@ import onnx
 from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
+from hstr_ros.fusion.geometry_inputs import size_for
 from hstr_ros.images import Size
 from hstr_ros.weights import Weights
 
@@ -25,7 +26,7 @@ def fixed_graphs(
 ) -> dict[str, onnx.ModelProto]:
     """A model's graphs at one scale."""
     width, height = low_size
-    axes = {"width": width, "height": height}
+    axes = {}
     # References are numbered where a graph takes two.
     for side in "", "0", "1":
         axes[f"reference_width{side}"], axes[f"reference_height{side}"] = reference_size
@@ -38,6 +39,7 @@ def fixed_graphs(
             for port in model.graph.input:  # an earlier graph's outputs give the other axes
                 for axis, length in zip(port.type.tensor_type.shape.dim, made.get(port.name, ())):
                     axes.setdefault(axis.dim_param, length)
+            axes["width"], axes["height"] = size_for(name, low_size)
             graphs[name] = fix_size(model, axes)
             made.update((port.name, shape_of(port)) for port in graphs[name].graph.output)
     return graphs

@@ -37,6 +37,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from hstr_ros.backends.fixed_size import crop_pictures, fixed_graphs
+    from hstr_ros.fusion.geometry_inputs import is_tiled
     from hstr_ros.fusion.models import find_weights
     from hstr_ros.fusion.optics import SCALES
     from hstr_ros.images import check_size
@@ -54,13 +55,14 @@ def run(args: argparse.Namespace) -> None:
         graphs = fixed_graphs(weights, args.scale, low_size, reference_size)
         table = _table(graphs)
         for name, model in graphs.items():
-            crop_pictures(model, args.size)
+            if not is_tiled(name):
+                crop_pictures(model, args.size)
             (folder / f"{name}.onnx").write_bytes(model.SerializeToString())
         weights.save(folder / "weights.npz")
         if args.engine:
             for name, plan in _build(weights, graphs, low_size).items():
                 (folder / f"{name}.engine").write_bytes(plan)
-            if weights.model != "lite":  # which upscales whatever no reference covers
+            if weights.model == "hstrnet":  # which upscales whatever no reference covers
                 _build(find_weights("lite", None), [f"fuse0_x{args.scale}"], low_size)
     print("Wrote {}, for {}x{} low frames".format(args.out, *low_size), *table, sep="\n")
 
@@ -81,11 +83,12 @@ def _table(graphs: Mapping[str, onnx.ModelProto]) -> list[str]:
 
 def _build(weights: Weights, graphs: Iterable[str], low_size: Size) -> dict[str, bytes]:
     from hstr_ros.backends import open_backend
+    from hstr_ros.fusion.geometry_inputs import size_for
 
     backend = cast("TensorRT", open_backend("tensorrt", weights))
     plans = {}
     for graph in filter(backend.uses_engine, graphs):
-        order = backend.order(graph, low_size)
+        order = backend.order(graph, size_for(graph, low_size))
         if not order.engine:
             print(f"Building {order.recipe}, which takes minutes", flush=True)
         order.wait()

@@ -18,7 +18,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
         nargs="+",
         action="extend",
         metavar="FOLDER",
-        help="videos, stills, Vimeo90K, VisDrone or registered pairs (default: generated scenes)",
+        help="videos, stills, Vimeo90K, VisDrone, RealMCVSR, CameraFusion or registered pairs "
+        "(default: generated scenes)",
     )
     add("--out", type=Path, metavar="FOLDER", help="the run's folder (default: runs/MODEL)")
     add("--config", type=Path, metavar="FILE", help="a YAML recipe, which flags override")
@@ -27,7 +28,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="PATH",
         help=f"start from weights, a run, a checkpoint, the published folder, or `{SHIPPED}`",
     )
-    add("--variant", help="of hstrnet: full (the default), b, i, d or interp")
+    add(
+        "--variant",
+        help="full (the default); b, i, d or interp of hstrnet; "
+        "plain, patch or geometric of geometry",
+    )
     add(
         "--workers",
         type=options.at_least(0, int),

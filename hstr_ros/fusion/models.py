@@ -9,13 +9,14 @@ import numpy as np
 
 from hstr_ros.backends import Backend, open_backend
 from hstr_ros.errors import HstrError
+from hstr_ros.fusion.geometry_runner import GeometryRunner
 from hstr_ros.fusion.history import History, Low
 from hstr_ros.fusion.hstrnet_runner import HstrNetRunner
 from hstr_ros.fusion.lite_runner import LiteRunner
 from hstr_ros.fusion.reference import Prepared
 from hstr_ros.weights import PUBLISHED, SHIPPED, Weights
 
-MODELS = "lite", "hstrnet"
+MODELS = "lite", "hstrnet", "geometry"
 
 
 class Runner(Protocol):
@@ -73,5 +74,7 @@ def open_runner(
     opened = open_backend(backend, found)
     if found.model == "lite":
         return LiteRunner(opened, scale)
+    if found.model == "geometry":
+        return GeometryRunner(opened, scale)
     fallback = LiteRunner(open_backend(backend, find_weights("lite", None)), scale)
     return HstrNetRunner(opened, scale, fallback)

@@ -47,6 +47,13 @@ def rehearse(
                 for index in arrived:
                     fuser.add_reference(references[index], index / 30, homography=homography)
                 fuser.fuse(lows[low], low / 30)
+        if seed not in takes:  # and one with a sharper camera within a softer one
+            height, width = references[4].shape[:2]
+            narrow = references[4][: 2 * height // 3 + 1, : 2 * width // 3 + 1]
+            fuser.reset()
+            fuser.add_reference(cv2.blur(references[4], (3, 3)), 4 / 30, "wide", homography)
+            fuser.add_reference(narrow, 4 / 30, "narrow", homography)
+            fuser.fuse(lows[4], 4 / 30)
     if len(takes) < len(_TAKES):
         raise HstrError("{}x{} is too small to check: use larger low frames".format(*low_size))
     return list(takes.values())

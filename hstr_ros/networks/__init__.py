@@ -5,12 +5,13 @@ from __future__ import annotations
 import torch
 
 from hstr_ros.errors import HstrError
+from hstr_ros.networks.geometry import Geometry
 from hstr_ros.networks.graph import Network
 from hstr_ros.networks.hstrnet import HSTRNet
 from hstr_ros.networks.lite import Lite
 from hstr_ros.weights import Weights
 
-NETWORKS: dict[str, type[Network]] = {"lite": Lite, "hstrnet": HSTRNet}
+NETWORKS: dict[str, type[Network]] = {"lite": Lite, "hstrnet": HSTRNet, "geometry": Geometry}
 
 
 def from_weights(weights: Weights) -> Network:

@@ -21,6 +21,7 @@ _NOISE = 3 / UNIT  # a patch with no more than this in it resembles nothing much
 class Match(NamedTuple):
     places: Tensor  # N x 2 x h x w: the x and y of each patch's match
     confidence: Tensor  # N x 1 x h x w: their cosine similarity
+    patches: tuple[Tensor, Tensor]  # the low picture's and the reference's
 
 
 def encode(picture: Tensor) -> Tensor:
@@ -36,14 +37,18 @@ def patches(features: Tensor) -> Tensor:
 
 
 class Search(nn.Module):
-    """The best key for each query, among those that are `valid`. It may run in half precision."""
+    """Each query's best key among the `valid` ones: N x count similarities, columns and rows."""
 
-    def forward(self, queries: Tensor, keys: Tensor, valid: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, queries: Tensor, keys: Tensor, valid: Tensor) -> tuple[Tensor, ...]:
+        n, _, height, width = keys.shape
         # As one more channel, the mask costs no second pass over all the pairs.
         queries = torch.cat([queries, 0 * queries[:, :1] + 2], 1).flatten(2)
         keys = torch.cat([keys, valid - 1], 1).flatten(2)
-        best, index = (queries.transpose(1, 2) @ keys).topk(1)
-        return best.clamp(min=0), index
+        similarity = (queries.transpose(1, 2) @ keys).view(n, -1, height, width)
+        # A maximum is many times faster to find than its place, so the column comes first.
+        best, column = similarity.amax(2).max(2)
+        line = similarity.gather(3, column[..., None, None].expand(-1, -1, height, 1))
+        return best.clamp(min=0), column, line[..., 0].argmax(2)
 
 
 class PatchMatcher(nn.Module):
@@ -57,12 +62,11 @@ class PatchMatcher(nn.Module):
         return patches(encode(low)), patches(encode(view))
 
     def forward(self, low: Tensor, view: Tensor, valid: Tensor) -> Match:
-        """`view` is the reference at the low camera's resolution."""
-        with torch.no_grad():
-            best, index = self.search(*self.describe(low, view), valid)
-        index = index.float().view_as(low[:, :1])
-        row = ((index + 0.5) / view.shape[3]).floor()
-        return Match(torch.cat([index - row * view.shape[3], row], 1), best.float().view_as(row))
+        """`view` is the reference at the low camera's resolution, and has the size of `low`."""
+        ours, theirs = self.describe(low, view)
+        found = self.search(ours.detach(), theirs.detach(), valid)
+        best, x, y = (each.float().view_as(valid) for each in found)
+        return Match(torch.cat([x, y], 1), best, (ours, theirs))
 
 
 class Encoder(nn.Module):

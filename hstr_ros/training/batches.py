@@ -12,14 +12,16 @@ from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 from hstr_ros.errors import HstrError
 from hstr_ros.networks.graph import Network
 from hstr_ros.training.footage import Footage
+from hstr_ros.training.geometry_task import GeometryTask
 from hstr_ros.training.hstrnet_task import HstrnetTask
 from hstr_ros.training.lite_task import Batch, LiteTask
 from hstr_ros.training.recipe import Recipe
 
-Task = Union[LiteTask, HstrnetTask]
+Task = Union[LiteTask, HstrnetTask, GeometryTask]
 TASKS: dict[str, Callable[[Recipe, Footage, list[int]], Task]] = {
     "lite": LiteTask,
     "hstrnet": HstrnetTask,
+    "geometry": GeometryTask,
 }
 STOP_SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
 
@@ -35,7 +37,7 @@ class _Stream(IterableDataset):
                 signal.signal(number, signal.SIG_IGN)
         seed = [*self.seed, worker.id if worker else 0]
         task = TASKS[self.recipe.model](self.recipe, self.footage, seed)
-        if isinstance(task, LiteTask) and self.latest.name == "lite":
+        if not isinstance(task, HstrnetTask):
             task.latest = self.latest
         while True:
             try:

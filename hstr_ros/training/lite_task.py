@@ -32,6 +32,14 @@ _CARRYING = 0.1  # the odds of a run of scenes, which has about five
 _FLOOR = (2.5 / UNIT) ** 2  # or the logarithm would chase tiny errors in flat crops
 
 
+def psnr_loss(error: Tensor, lone: Tensor) -> Tensor:
+    """The log of each crop's squared error, which is its PSNR, with lone objects stressed."""
+    fine = error.square().mean(1, keepdim=True) * (1 + 2 * lone)
+    # An invented or erased object shows in the mean over a few low pixels.
+    coarse = F.avg_pool2d(error.mean(1, keepdim=True), 2, 1).square() * lone[..., 1:, 1:]
+    return (fine.mean((1, 2, 3)) + 40 * coarse.mean((1, 2, 3)) + _FLOOR).log().mean()
+
+
 class LiteTask:
     def __init__(self, recipe: Recipe, footage: Footage, seed: list[int]) -> None:
         self.recipe, self.footage = recipe, footage
@@ -187,13 +195,8 @@ class LiteTask:
         return network(batch["low"][0], batch["blur"][0, :, 0, 0, 0], sides)[0]
 
     def loss(self, network: nn.Module, batch: Batch) -> Tensor:
-        """The log of each crop's squared error, which is its PSNR, with lone objects stressed."""
         error = self._cells(network, batch) - batch["truth"][0] * (1 / UNIT)
-        lone = batch["lone"][0]
-        fine = error.square().mean(1, keepdim=True) * (1 + 2 * lone)
-        # An invented or erased object shows in the mean over a few low pixels.
-        coarse = F.avg_pool2d(error.mean(1, keepdim=True), 2, 1).square() * lone[..., 1:, 1:]
-        return (fine.mean((1, 2, 3)) + 40 * coarse.mean((1, 2, 3)) + _FLOOR).log().mean()
+        return psnr_loss(error, batch["lone"][0])
 
     def pictures(self, network: nn.Module, batch: Batch) -> list[Tensor]:
         """Bicubic, the output and the truth, each N x 3 x H x W from 0 to 1."""

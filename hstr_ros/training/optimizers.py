@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import math
+
 import torch
 from torch import nn
 
 from hstr_ros.training.recipe import Recipe
+
+_LAST = 1 / 200  # of the peak rate, where a cosine ends
 
 
 class ConvMuon(torch.optim.Muon):
@@ -39,4 +43,6 @@ def make_optimizers(network: nn.Module, recipe: Recipe) -> list[torch.optim.Opti
 def rate_at(step: int, recipe: Recipe) -> float:
     warm = (step + 1) / min(100, 1 + recipe.steps // 10)
     cool = (1 - step / recipe.steps) / recipe.decay if recipe.decay else 1
+    if recipe.schedule == "cosine" and cool < 1:
+        cool = _LAST + (1 - _LAST) * math.sin(cool * math.pi / 2) ** 2
     return recipe.rate * min(warm, 1, cool)

@@ -11,13 +11,18 @@ from typing import Any, Mapping
 import yaml
 
 from hstr_ros.errors import HstrError
+from hstr_ros.fusion.geometry_inputs import TILE
+from hstr_ros.fusion.optics import CELL
 
 SHIPPED = "shipped"  # as `weights`: the ones that come with the package
 _MODEL_DEFAULTS: dict[str, dict[str, Any]] = {
     "lite": {},
     "hstrnet": {"crop": 128, "optimizer": "adam", "rate": 3e-4},
+    "geometry": {"crop": 128, "steps": 6000, "rate": 2e-3},
 }
-_HSTRNET_ONLY = "gap", "rotation", "flip"
+_ONLY_FOR = {"gap": "hstrnet", "rotation": "hstrnet", "flip": "hstrnet", "stage": "geometry"}
+_LOSSES = {"lite": ["psnr"], "hstrnet": ["psnr", "l1"], "geometry": ["psnr", "l1", "contextual"]}
+TWO_CAMERAS, THIRD_CAMERA, ADAPTATION = STAGES = "two-cameras", "third-camera", "adaptation"
 
 
 def _number(default: float, least: float, most: float, text: str) -> Any:
@@ -41,7 +46,9 @@ class Recipe:
     optimizer: str = _choice(("muon", "adam"), "the optimizer")
     rate: float = _number(3e-3, 1e-9, 1, "the peak learning rate; a tenth when fine-tuning")
     decay: float = _number(0.8, 0, 1, "the last share of the run, over which the rate falls to 0")
-    loss: str = _choice(("psnr", "l1"), "the loss; l1 is for hstrnet")
+    schedule: str = _choice(("linear", "cosine"), "the shape of that fall")
+    loss: str = _choice(("psnr", "l1", "contextual"), "the loss; lite has only psnr")
+    stage: str = _choice(STAGES, "geometry: the stage of its training")
     gap: int = _number(3, 1, 16, "hstrnet: the most frames between a frame and its reference")
     rotation: float = _number(0.0, 0, 180, "hstrnet: turn crops by up to this many degrees")
     flip: float = _number(0.5, 0, 1, "hstrnet: the odds of a flip, for each axis")
@@ -50,7 +57,7 @@ class Recipe:
     save_every: int = _number(500, 1, 10**9, "steps between checkpoints and validations")
 
     def to_yaml(self) -> str:
-        unused = _HSTRNET_ONLY if self.model != "hstrnet" else ()
+        unused = [key for key, model in _ONLY_FOR.items() if model != self.model]
         values = {key: value for key, value in asdict(self).items() if key not in unused}
         return yaml.safe_dump(values, sort_keys=False, allow_unicode=True)
 
@@ -71,9 +78,16 @@ def make_recipe(config: Path | None, flags: Mapping[str, Any]) -> Recipe:
     if values.get("weights"):
         defaults["rate"] = round(defaults.get("rate", Recipe.rate) / 10, 9)
     recipe = Recipe(**{**defaults, **values})
-    for key in (*_HSTRNET_ONLY, "loss"):
-        if model != "hstrnet" and getattr(recipe, key) != getattr(Recipe, key):
-            raise HstrError(f"{key} is for hstrnet alone: remove it, or add --model hstrnet")
+    for key, owner in _ONLY_FOR.items():
+        if model != owner and getattr(recipe, key) != getattr(Recipe, key):
+            raise HstrError(f"{key} is for {owner} alone: remove it, or add --model {owner}")
+    if recipe.loss not in _LOSSES[model]:
+        owner = next(name for name, losses in _LOSSES.items() if recipe.loss in losses)
+        raise HstrError(f"{model} has no loss {recipe.loss}: remove it, or add --model {owner}")
+    if recipe.stage != TWO_CAMERAS and not recipe.weights:
+        raise HstrError(f"the {recipe.stage} stage follows {TWO_CAMERAS}: add --weights")
+    if model == "geometry" and recipe.crop > CELL * TILE:
+        raise HstrError(f"crop is {recipe.crop}: geometry works in tiles of {CELL * TILE} or less")
     if recipe.crop % 4:
         raise HstrError(f"crop is {recipe.crop}: use a multiple of 4")
     if recipe.epochs and not recipe.data:

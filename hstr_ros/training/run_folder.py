@@ -72,7 +72,7 @@ class RunFolder:
 
     def check_same(self, recipe: Recipe, checkpoint: dict[str, Any]) -> None:
         for key, value in asdict(recipe).items():
-            saved = checkpoint["recipe"].get(key)
+            saved = checkpoint["recipe"].get(key, getattr(Recipe, key, None))  # if the key is newer
             if value != saved and key != "save_every":
                 raise HstrError(
                     f"{self.path} holds a run with {key} {saved!r}, not {value!r}: resume it with "

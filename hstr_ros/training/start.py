@@ -9,7 +9,7 @@ import torch
 
 from hstr_ros.errors import HstrError
 from hstr_ros.fusion.models import find_weights
-from hstr_ros.networks import NETWORKS, from_weights
+from hstr_ros.networks import NETWORKS, Geometry, from_weights
 from hstr_ros.networks.graph import Network
 from hstr_ros.training.recipe import SHIPPED, Recipe
 from hstr_ros.training.run_folder import CHECKPOINT, read_checkpoint
@@ -24,7 +24,7 @@ def from_checkpoint(state: dict[str, Any]) -> Network:
 def first_network(recipe: Recipe) -> Network:
     torch.manual_seed(recipe.seed)
     if not recipe.weights:
-        return _new(recipe)
+        return new_network(recipe)
     network = _trained(recipe)
     if network.name != recipe.model:
         raise HstrError(
@@ -38,7 +38,7 @@ def first_network(recipe: Recipe) -> Network:
     return network
 
 
-def _new(recipe: Recipe) -> Network:
+def new_network(recipe: Recipe) -> Network:
     kind = NETWORKS[recipe.model]
     defaults = kind().settings
     for key, value in recipe.settings.items():
@@ -47,7 +47,10 @@ def _new(recipe: Recipe) -> Network:
         if type(value) is not type(defaults[key]) or (type(value) is int and not 0 < value <= 1024):
             raise HstrError(f"the setting {key} is {value!r}: use one like {defaults[key]!r}")
     torch.manual_seed(recipe.seed)
-    return kind(**recipe.settings)
+    network = kind(**recipe.settings)
+    if isinstance(network, Geometry):  # its base is not trained here
+        network.base.load_state_dict(from_weights(find_weights("lite", None)).state_dict())
+    return network
 
 
 def _trained(recipe: Recipe) -> Network:

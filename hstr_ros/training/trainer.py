@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from hstr_ros.networks.graph import Network
 from hstr_ros.training.lite_task import Batch
 from hstr_ros.training.optimizers import make_optimizers, rate_at
-from hstr_ros.training.recipe import Recipe
+from hstr_ros.training.recipe import THIRD_CAMERA, Recipe
 from hstr_ros.training.team import Team
 
 
@@ -21,6 +21,9 @@ class Trainer:
         network.train().to(team.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.network, self.recipe, self.team, self.step = network, recipe, team, 0
         self.dtype = team.mixed_type() if recipe.precision == "auto" else torch.float32
+        if recipe.stage == THIRD_CAMERA:  # what two cameras give stays as it is
+            for name, parameter in network.named_parameters():
+                parameter.requires_grad_(name.startswith("third_"))
         self._shared = team.share_gradients(network)
         self._optimizers = make_optimizers(network, recipe)
         self._scaler = torch.amp.GradScaler(team.device.type, enabled=self.dtype == torch.float16)

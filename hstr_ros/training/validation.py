@@ -12,7 +12,7 @@ from torch import nn
 from hstr_ros.evaluation.scores import Scores, measure
 from hstr_ros.training.batches import TASKS
 from hstr_ros.training.footage import Footage
-from hstr_ros.training.recipe import Recipe
+from hstr_ros.training.recipe import TWO_CAMERAS, Recipe
 
 _BATCHES, _LARGEST_BATCH, _SHOWN = 8, 8, 8
 _SEED = [0, 0, 0, 0, 1]  # the same for every run, and no training stream's
@@ -26,6 +26,8 @@ class Validated(NamedTuple):
 class Validation:
     def __init__(self, recipe: Recipe, footage: Footage, device: torch.device) -> None:
         recipe = replace(recipe, batch=min(recipe.batch, _LARGEST_BATCH))
+        if recipe.stage != TWO_CAMERAS and any(getattr(c, "narrow", ()) for c in footage.videos):
+            recipe = replace(recipe, stage=TWO_CAMERAS)  # real pairs have a truth only if reduced
         self._task = TASKS[recipe.model](recipe, footage, _SEED)
         batches = (self._task.batch() for _ in range(_BATCHES))
         self._batches = [{name: x.to(device) for name, x in batch.items()} for batch in batches]

@@ -3,10 +3,11 @@
 from onnx import TensorProto, helper, shape_inference
 
 # Only those that the models have needed. Look a new one up in onnx-tensorrt's 8.5-GA branch.
-_NAMES = """Abs Add AveragePool Cast Clip Concat Constant ConstantOfShape Conv ConvTranspose Div
-Equal Expand Floor Gather Greater GridSample Identity LeakyRelu Less Log MatMul Max Min Mul Neg Pad
-Pow PRelu Range Reciprocal ReduceMean ReduceSum Relu Reshape Resize Round Shape Sigmoid Slice
-Softmax Split Sqrt Squeeze Sub Tanh Transpose Unsqueeze Where"""
+_NAMES = """Abs Add ArgMax AveragePool Cast Clip Concat Constant ConstantOfShape Conv ConvTranspose
+Div Equal Expand Floor Gather Greater GridSample Identity LeakyRelu Less Log MatMul Max Min Mul Neg
+Pad Pow PRelu Range Reciprocal ReduceMax ReduceMean ReduceSum Relu Reshape Resize Round Shape
+Sigmoid Slice Softmax Split Sqrt Squeeze Sub Tanh Transpose Unsqueeze Where
+ArgMax GatherElements ReduceMax"""
 OPERATORS = set(_NAMES.split())
 REALS = TensorProto.FLOAT, TensorProto.FLOAT16
 TYPES = (*REALS, TensorProto.INT32, TensorProto.INT64, TensorProto.BOOL, TensorProto.UINT8)

@@ -1,0 +1,141 @@
+"""Dense flow to a sharp picture, and what neighbouring low frames say of that picture.
+
+A moving low camera samples the ground at other places in each frame. Where those samples differ
+from the picture, as the low camera would see it, they hold detail that one frame lacks.
+"""
+
+from __future__ import annotations
+
+from itertools import islice
+from typing import Sequence
+
+import cv2
+import numpy as np
+
+from hstr_ros.fusion.flow import Flow
+from hstr_ros.fusion.history import History, Low
+from hstr_ros.fusion.optics import CELL, soften
+from hstr_ros.images import size_of
+from hstr_ros.registration.geometry import pixel_places
+
+HINTS = CELL * CELL + 5
+_EARLIER, _LATER = (1, 2, 3, 4, 6, 8), 3  # frames
+_REACH = 1.0  # seconds
+_DAMPING, _OUTLIER, _NOISE = 2.0, 10.0, 4.0  # squared grey levels
+_STEPS, _PRIOR = 8, 0.01
+
+
+def neighbours(low: Low, history: History) -> list[tuple[Low, int]]:
+    """Earlier frames, and any later ones that the caller holds, with their distances in frames."""
+    frames = history.frames
+    found = [(frames[-1 - age], age) for age in _EARLIER if age < len(frames)]
+    found += [(frame, age) for age, frame in enumerate(islice(history.upcoming, _LATER), 1)]
+    return [
+        (frame, age)
+        for frame, age in found
+        if frame.image.shape == low.image.shape and abs(frame.stamp - low.stamp) < _REACH
+    ]
+
+
+def to_grey(image: np.ndarray) -> np.ndarray:
+    return cv2.cvtColor(image.astype(np.float32), cv2.COLOR_BGR2GRAY)
+
+
+def _in_cells(points: np.ndarray) -> np.ndarray:
+    return CELL * points + np.float32((CELL - 1) / 2)
+
+
+def _at(image: np.ndarray, points: np.ndarray, how: int = cv2.INTER_LINEAR) -> np.ndarray:
+    return cv2.remap(image, points, None, how, borderMode=cv2.BORDER_REPLICATE)  # type: ignore[call-overload]
+
+
+def with_slopes(soft: np.ndarray) -> np.ndarray:
+    """A picture with `CELL` pixels to a low pixel, in grey, and its slopes for each low pixel."""
+    grey = to_grey(soft)
+    return cv2.merge([grey, *(cv2.Sobel(grey, -1, x, 1 - x, scale=CELL / 8) for x in (1, 0))])
+
+
+def follow(grey: np.ndarray, target: np.ndarray, flow: np.ndarray) -> np.ndarray:
+    """Refine the flow from a grey low frame into `target`, from `with_slopes`, by Lucas-Kanade."""
+    grid = pixel_places(size_of(grey))
+    for _ in range(2):
+        seen, dx, dy = cv2.split(_at(target, _in_cells(grid + flow)))
+        error = grey - seen
+        error -= cv2.blur(error, (7, 7))
+        smooth = cv2.blur(flow, (7, 7))
+        rough_x, rough_y = cv2.split(flow - smooth)
+        wanted = error + dx * rough_x + dy * rough_y
+        weight = 1 / (1 + cv2.blur(error * error, (3, 3)) / _OUTLIER)
+        x, y = weight * dx, weight * dy
+        products = x * dx, y * dy, x * dy, x * wanted, y * wanted
+        xx, yy, xy, xt, yt = (cv2.GaussianBlur(each, (9, 9), 1.5) for each in products)
+        xx, yy = xx + _DAMPING, yy + _DAMPING
+        scale = 1 / np.maximum(xx * yy - xy * xy, _DAMPING**2)
+        flow = smooth + cv2.merge([(yy * xt - xy * yt) * scale, (xx * yt - xy * xt) * scale])
+    return flow
+
+
+def hints(
+    picture: np.ndarray, blur: float, low: Low, others: Sequence[tuple[Low, int]], flow: Flow
+) -> np.ndarray:
+    """h x w x `HINTS`, for a picture of `low` at `CELL` times its size.
+
+    The channels are the cells of the grey correction that best explains all the frames; the other
+    frames' mean difference from the picture, in colour; their weight; and their disagreement.
+    """
+    height, width = low.grey.shape
+    result = np.zeros((height, width, HINTS), np.float32)
+    if not others:
+        return result
+    soft, grid = soften(picture.astype(np.float32), blur), pixel_places((width, height))
+    target, told = with_slopes(soft), np.zeros((height, width, 5), np.float32)
+    places, errors, weights = [], [], []
+    for frame, age in [(low, 0), *others]:
+        shift = follow(frame.grey, target, flow(frame.grey, low.grey)) if age else 0 * grid
+        points = _in_cells(grid + shift)
+        colour = frame.image - _at(soft, points, cv2.INTER_CUBIC)
+        colour -= cv2.blur(colour, (7, 7))  # a change of exposure is no detail
+        error = to_grey(colour)
+        misfit = cv2.blur(error * error, (3, 3))
+        aliasing = 0.01 * cv2.blur(cv2.Laplacian(frame.grey, cv2.CV_32F) ** 2, (3, 3))
+        weight = 1 / (1 + (misfit / (_NOISE + aliasing)) ** 2) / (1 + 0.3 * age)
+        x, y = cv2.split(np.rint(points).astype(np.int32))
+        weight *= (x > 0) & (x < CELL * width - 1) & (y > 0) & (y < CELL * height - 1)
+        places.append((y * (CELL * width) + x).clip(0, target[..., 0].size - 1))
+        errors.append(weight * error)
+        weights.append(weight)
+        if age:
+            planes = [*(weight * each for each in cv2.split(colour)), weight, np.log1p(misfit)]
+            told += _at(cv2.merge(planes), grid - shift)
+    sums = (
+        np.bincount(np.ravel(places), np.ravel(each), target[..., 0].size)
+        .astype(np.float32)
+        .reshape(target.shape[:2])
+        for each in (errors, weights)
+    )
+    result[..., :-5] = to_cells(_deblur(*sums, blur=blur)[..., None]) / 4
+    result[..., -5:-2] = told[..., :3] / (2 * told[..., 3:4] + 1)
+    result[..., -2], result[..., -1] = told[..., 3] / 3, told[..., 4] / (3 * len(others))
+    return result
+
+
+def _deblur(errors: np.ndarray, weights: np.ndarray, *, blur: float) -> np.ndarray:
+    """The small change whose blurred copy has these weighted errors, by conjugate gradients."""
+    change, left = np.zeros_like(errors), soften(errors, blur)
+    direction, energy = left.copy(), float(np.vdot(left, left))
+    for _ in range(_STEPS):
+        if energy < 1e-6:
+            break
+        effect = soften(weights * soften(direction, blur), blur) + _PRIOR * direction
+        step = energy / float(np.vdot(direction, effect))
+        change += step * direction
+        left -= step * effect
+        before, energy = energy, float(np.vdot(left, left))
+        direction = left + energy / before * direction
+    return change
+
+
+def to_cells(image: np.ndarray) -> np.ndarray:
+    """H x W x C to h x w x (`CELL`² C), in the order of `networks.sampling`."""
+    height, width = image.shape[0] // CELL, image.shape[1] // CELL
+    return image.reshape(height, CELL, width, -1).swapaxes(1, 2).reshape(height, width, -1)

@@ -1,0 +1,71 @@
+"""Feeding the `geometry` model's graphs: `lite`'s for the whole frame, then the stage in tiles."""
+
+from __future__ import annotations
+
+from typing import Sequence
+
+import cv2
+import numpy as np
+
+from hstr_ros.backends import Backend
+from hstr_ros.fusion.flow import Flow
+from hstr_ros.fusion.geometry_frames import hints, neighbours, to_cells
+from hstr_ros.fusion.geometry_inputs import CAMERAS, MARGIN, TILE, Inputs, make_sheet
+from hstr_ros.fusion.history import History, Low
+from hstr_ros.fusion.lite_runner import LiteRunner
+from hstr_ros.fusion.optics import CELL
+from hstr_ros.fusion.reference import Prepared
+from hstr_ros.fusion.tiles import cut
+from hstr_ros.images import size_of
+
+_NARROWER = 0.6  # the most that a third camera sees, as a share of the widest reference's view
+
+
+class GeometryRunner:
+    carry_every: float | None = 1e-3  # on every frame
+
+    def __init__(self, backend: Backend, scale: int) -> None:
+        self.backend, self._base, self._flow = backend, LiteRunner(backend, scale), Flow()
+        self._geometric = backend.weights.settings["variant"] != "patch"
+        for cameras in range(2):
+            backend.warm(f"refine{cameras}")
+
+    def fuse(
+        self, low: Low, sides: Sequence[Prepared], blur: float, history: History
+    ) -> tuple[np.ndarray, float]:
+        """The picture and its coverage, from no reference, one or two (the nearer first)."""
+        base, coverage = self._base.fuse(low, sides, blur, history)
+        if sides and not self._geometric:  # the base is a geometric matcher too
+            base, _ = self._base.fuse(low, [], blur, history)
+        width, height = size_of(low.image)
+        full = cv2.resize(base, (CELL * width, CELL * height), interpolation=cv2.INTER_CUBIC)
+        planes = {
+            "low": low.image,
+            "base": to_cells(full),
+            "hints": hints(full, blur, low, neighbours(low, history), self._flow),
+        }
+        for camera, reference in zip(CAMERAS, _cameras(sides[0]) if coverage else ()):
+            sheet = make_sheet(reference, low, self._flow)
+            planes.update((camera + name, value) for name, value in sheet.items())
+        picture = self.refine(Inputs(planes, blur))
+        if picture.shape != base.shape:  # only the change is resampled, and the base stays sharp
+            change = cv2.subtract(picture, full, dtype=cv2.CV_16S)
+            change = cv2.resize(change, size_of(base), interpolation=cv2.INTER_AREA)
+            picture = cv2.add(base, change, dtype=cv2.CV_8U)
+        return picture, coverage
+
+    def refine(self, inputs: Inputs) -> np.ndarray:
+        width, height = size_of(inputs.planes["low"])
+        picture = np.empty((CELL * height, CELL * width, 3), np.uint8)
+        for tile in cut((width, height), TILE, MARGIN):
+            outputs = self.backend.run(f"refine{len(inputs.reaches)}", inputs.crop(tile.box))
+            if not np.isfinite(outputs["level"]).all():
+                raise FloatingPointError
+            tile.paste(outputs["image"][0], picture, CELL)
+        return picture
+
+
+def _cameras(side: Prepared) -> list[Prepared]:
+    """All the references as one, and then the narrowest alone, if it lies within a wider one."""
+    areas = [np.count_nonzero(part.inside) for part in side.parts]
+    return [side, side.parts[-1]] if areas[-1] < _NARROWER * areas[0] else [side]

@@ -1,0 +1,130 @@
+"""The model for narrow references: Zou, Xu and Okatani's two matchers, as a stage after `lite`.
+
+`base` is a whole `lite` network. The stage corrects its picture, one tile at a time, and runs at
+the low frame's size. `fusion.geometry_inputs` describes what it reads.
+"""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Mapping, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from hstr_ros.errors import HstrError
+from hstr_ros.fusion.geometry_inputs import PORTS, VARIANTS
+from hstr_ros.fusion.optics import CELL
+from hstr_ros.networks.geometry_alignment import DualAlignment, Gate, Sheet, SheetEncoder, take
+from hstr_ros.networks.geometry_matching import EnhancedMatcher, PatchMatcher
+from hstr_ros.networks.graph import Graph, Input, Network
+from hstr_ros.networks.hstrnet_stages import sample
+from hstr_ros.networks.lite import Block, Lite, Pixels
+from hstr_ros.networks.lite_alignment import UNIT, planes
+from hstr_ros.networks.sampling import enlarge_by_convolution, pad_edge, pixel_grid
+
+_PLACES = CELL * CELL
+
+
+class Head(nn.Module):
+    """The low features."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.low = nn.Conv2d(4, width, 3)
+        self.detail = nn.Conv2d(3 * _PLACES, width, 1, bias=False)
+        self.hints = nn.Conv2d(PORTS[0]["hints"][1], width, 1, bias=False)
+        self.block = Block(width)
+
+    def forward(self, told: Tensor, detail: Tensor, hints: Tensor) -> Tensor:
+        return self.block(self.low(told) + self.detail(detail) + self.hints(hints))
+
+
+class Body(nn.Module):
+    """From the fused features to a change of the base's cells."""
+
+    def __init__(self, width: int, depth: int) -> None:
+        super().__init__()
+        self.blocks = nn.Sequential(*(Block(width) for _ in range(depth)))
+        self.mask = nn.Conv2d(width, _PLACES, 1)
+        self.masked = nn.Conv2d(_PLACES, width, 1, bias=False)
+        self.residual = nn.Conv2d(width, 3 * _PLACES, 3, padding=1, bias=False)
+        self.residual.weight.data *= 0.02
+
+    def forward(self, x: Tensor, correction: Tensor) -> Tensor:
+        x = self.blocks(x)
+        return self.residual(x + self.masked(torch.sigmoid(self.mask(x)) * correction))
+
+
+class Geometry(Network):
+    name = "geometry"
+    half_modules = (
+        *Lite.half_modules,
+        *("head", "body", "search", "sheet_encoder", "low_encoder", "view_encoder"),
+        *("guide", "taps", "gate", "third_gate"),
+    )
+
+    def __init__(self, variant: str = "full", width: int = 48, depth: int = 5) -> None:
+        super().__init__()
+        if variant not in VARIANTS:
+            raise HstrError(f"geometry has no variant {variant!r}: use {', '.join(VARIANTS)}")
+        self.settings = {"variant": variant, "width": width, "depth": depth}
+        self.variant = variant
+        self.base = Lite()
+        self.head, self.body, self.pixels = Head(width), Body(width, depth), Pixels()
+        self.sheet_encoder, self.matcher = SheetEncoder(), PatchMatcher()
+        maps = 2 if variant in ("plain", "full") else 1
+        self.alignment = DualAlignment(width, maps, deformable=variant != "plain")
+        self.gate = Gate(width, maps)
+        self.third_matcher, self.third_gate = EnhancedMatcher(), Gate(width, 1)
+        self.third_gate.silence()  # until its own stage of training
+
+    def forward(self, tile: Mapping[str, Tensor]) -> tuple[Tensor, Sequence[Tensor]]:
+        """The output's cells, and the patches of a third camera's matcher if `tile` has one."""
+        patches: Sequence[Tensor] = ()
+        low, base = planes(tile["low"]), planes(tile["base"])
+        hints, padded = tile["hints"].permute(0, 3, 1, 2), pad_edge(low)
+        blur = 0 * padded[:, :1] + tile["blur"].view(-1, 1, 1, 1) / 3
+        told = torch.cat([padded - 128 / UNIT, blur], 1)
+        x = self.head(told, 2 * (base - enlarge_by_convolution(padded, CELL)), hints)
+        if "sheet" in tile:
+            x = self._second_camera(x, low, tile)
+        if "third_sheet" in tile:
+            sheet = self._sheet(tile, "third_")
+            places, confidence, patches = self.third_matcher(low, sheet.view, sheet.valid)
+            x = self.third_gate(x, take(sheet.features, places), confidence)
+        return base + 0.25 * self.body(x, hints[:, :_PLACES]).float(), patches
+
+    def _sheet(self, tile: Mapping[str, Tensor], prefix: str = "") -> Sheet:
+        view, valid = planes(tile[f"{prefix}view"]), tile[f"{prefix}valid"].permute(0, 3, 1, 2)
+        detail = planes(tile[f"{prefix}sheet"]) - enlarge_by_convolution(pad_edge(view), CELL)
+        return Sheet(self.sheet_encoder(detail * valid), view, valid)
+
+    def _second_camera(self, x: Tensor, low: Tensor, tile: Mapping[str, Tensor]) -> Tensor:
+        sheet, matches = self._sheet(tile), []
+        if self.variant != "geometric":
+            matches.append(self.matcher(low, sheet.view, sheet.valid)[:2])
+        if self.variant != "patch":
+            places = pixel_grid(low) + tile["flow"].permute(0, 3, 1, 2)
+            matches.append((places, sample(sheet.valid, places, "zeros")))
+        confidence = torch.cat([match[1] for match in matches], 1)
+        aligned = self.alignment(x, low, sheet, [match[0] for match in matches], confidence)
+        return self.gate(x, aligned, confidence)
+
+    def graphs(self) -> dict[str, Graph]:
+        graphs = {
+            name: Graph(self, graph.step, graph.inputs, graph.outputs, graph.sizes)
+            for name, graph in self.base.graphs().items()
+        }
+        inputs: dict[str, Input] = {"blur": (torch.float32, (1,))}
+        for cameras, ports in enumerate(PORTS):
+            for name, (dtype, channels) in ports.items():
+                if (name, self.variant) != ("flow", "patch"):
+                    inputs[name] = getattr(torch, dtype), (1, "height", "width", channels)
+            step = partial(self._refine, list(inputs))
+            graphs[f"refine{cameras}"] = Graph(self, step, dict(inputs), ["image", "level"])
+        return graphs
+
+    def _refine(self, names: Sequence[str], *values: Tensor) -> tuple[Tensor, Tensor]:
+        cells, _ = self.forward(dict(zip(names, values)))
+        return self.pixels(cells, CELL), cells.mean((2, 3))  # 8-bit pixels would hide a NaN

@@ -1,0 +1,157 @@
+"""Scenes for `geometry`: short flights through a real Fuser, noting what its stage is given."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import Any, Iterator, Mapping, NamedTuple, Sequence
+
+import cv2
+import numpy as np
+import torch
+
+from hstr_ros.fusion.fuser import Fuser
+from hstr_ros.fusion.geometry_frames import to_cells
+from hstr_ros.fusion.geometry_inputs import CAMERAS, Inputs, Planes, is_tiled, lay
+from hstr_ros.fusion.optics import CELL
+from hstr_ros.fusion.reference import fit_to_output, footprint
+from hstr_ros.fusion.tiles import Box
+from hstr_ros.images import Size, bicubic, resize_matrix, size_of
+from hstr_ros.networks.graph import Network
+from hstr_ros.recordings.datasets import Frames
+from hstr_ros.recordings.video import DEFAULT_RATE
+from hstr_ros.registration import register
+from hstr_ros.registration.geometry import translation
+from hstr_ros.training import cameras
+from hstr_ros.training.scenes import Random, add_lone_objects
+from hstr_ros.training.team import Team
+from hstr_ros.weights import Weights
+
+_WINDOWS = 8  # from each real picture, which takes long to read and register
+
+
+class Shot(NamedTuple):
+    low: np.ndarray
+    references: Sequence[tuple[np.ndarray, np.ndarray]]  # each camera's image and homography
+    targets: Planes  # for the loss: `truth`, `lone`, `texture` and `texture_valid`
+
+
+class Studio:
+    """Runs the network that is being trained, since a frame's base carries its earlier output."""
+
+    def __init__(self, network: Network) -> None:
+        self._network, self._tile = network, None
+        tensors = {name: value.numpy() for name, value in network.state_dict().items()}
+        weights = Weights(network.name, network.settings, tensors, {})
+        self._fuser = Fuser(network.name, weights, "torch")
+        self._backend: Any = self._fuser.backend
+        self._backend.network.to(memory_format=torch.channels_last)
+        self._run, self._backend.run = self._backend.run, self._note
+        self._type = Team(torch.device("cpu")).mixed_type()
+
+    def _note(self, graph: str, inputs: Mapping[str, Any], keep: bool = False) -> Any:
+        stage = is_tiled(graph)
+        self._tile: Mapping[str, np.ndarray] | None = inputs if stage else None
+        with torch.autocast("cpu", self._type, stage and self._type != torch.float32):
+            return self._run(graph, inputs, keep)
+
+    def play(self, shots: Iterator[Shot]) -> Iterator[Inputs]:
+        """Each frame's inputs, with its targets among their planes. A frame is one tile."""
+        self._backend.network.load_state_dict(self._network.state_dict())
+        self._fuser.reset()
+        for index, (low, references, targets) in enumerate(shots):
+            self._tile = None
+            for camera, (image, homography) in enumerate(references):
+                self._fuser.add_reference(image, index / DEFAULT_RATE, str(camera), homography)
+            self._fuser.fuse(low, index / DEFAULT_RATE)
+            if self._tile is not None:  # a blank frame needs no network
+                planes = {name: value[0] for name, value in self._tile.items()}
+                blur = float(planes.pop("blur"))
+                for camera in CAMERAS:
+                    if f"{camera}sheet" in planes:
+                        planes["texture"] = planes[f"{camera}sheet"]
+                        planes["texture_valid"] = planes[f"{camera}valid"]
+                yield Inputs({**planes, **targets}, blur)
+
+
+def _window(rng: Random, within: Box, share: float) -> Box:
+    width, height = (round(share * side) for side in within[2:])
+    x, y = rng.integers((within.width - width + 1, within.height - height + 1)).tolist()
+    return Box(within.x + x, within.y + y, width, height)
+
+
+def simulated(rng: Random, film: Sequence[np.ndarray], third: bool) -> Iterator[Shot]:
+    """Film true frames with a low camera and a narrow one. `third` adds a sharper one within."""
+    size = size_of(film[0])
+    ideal, whole = rng.random() < 0.25, Box(0, 0, *size)
+    camera, every = cameras.LowCamera(rng, ideal), int(rng.choice([2, 4, 4, 4, 8]))
+    to_low = resize_matrix(size, (size[0] // CELL, size[1] // CELL))
+    if third:
+        wide = _window(rng, whole, rng.uniform(0.85, 1))
+        lenses = [(wide, rng.uniform(0.4, 0.8)), (_window(rng, wide, rng.uniform(0.5, 0.7)), 1.0)]
+    else:
+        share = 1 if rng.random() < 0.15 else rng.uniform(0.5, 0.7)
+        lenses = [(_window(rng, whole, share), 1.0)] * (rng.random() > 0.07)
+    turned = not ideal and rng.random() < 0.6
+    for index, frame in enumerate(film):
+        frames, lone = [frame.copy(), frame.copy()], np.zeros(frame.shape[:2], bool)
+        if rng.random() < 0.12:
+            lone = add_lone_objects(rng, frames)
+        references = []
+        for box, density in lenses * (index % every == 0):
+            image = cameras.resample(rng, frames[1]) if turned else frames[1]
+            own = round(density * box.width), round(density * box.height)
+            image = cv2.resize(box.of(image), own, interpolation=cv2.INTER_AREA)
+            homography = to_low @ translation(box.x, box.y) @ resize_matrix(own, box[2:])
+            references.append((cameras.reference_camera(rng, [image], ideal)[0], homography))
+        targets = {"truth": to_cells(frames[0]), "lone": lone[1::CELL, 1::CELL, None].copy()}
+        yield Shot(camera(frames[0]), references, targets)
+
+
+@lru_cache(maxsize=4096)
+def _homographies(clip: Frames) -> list[np.ndarray | None]:
+    """From each narrow camera to the wide one. The flow takes up what changes within a clip."""
+    found = (register(camera[0], clip[0]) for camera in clip.narrow)
+    return [each.homography if each else None for each in found]
+
+
+def real(rng: Random, clip: Frames, size: Size, count: int, reduced: bool) -> Iterator[Shot]:
+    """Windows of `size` low pixels on one moment of a wide camera and `count` narrow ones.
+
+    With `reduced`, the cameras are made `CELL` times smaller, and the wide one is the truth.
+    """
+    index, step = int(rng.integers(len(clip))), CELL if reduced else 1
+    wide = clip[index]
+    width, height = (side // step for side in size_of(wide))
+    wide = wide[: step * height, : step * width]
+    wide = np.pad(wide, [(0, step * max(0, n)) for n in (size[1] - height, size[0] - width, 0)])
+    low_size = max(width, size[0]), max(height, size[1])
+    low, to_low = bicubic(wide, low_size), resize_matrix(size_of(wide), low_size)
+    found = zip(clip.narrow[:count], _homographies(clip))
+    narrow = [(camera[index], to_low @ matrix) for camera, matrix in found if matrix is not None]
+    seen = [_reduce(*each, step) for each in narrow]
+    reach = np.ones_like(low[..., 0])
+    if narrow:
+        reach = footprint(size_of(narrow[-1][0]), narrow[-1][1], low_size)
+    x, y, w, h = cv2.boundingRect(reach)
+    for _ in range(_WINDOWS):  # about the overlap, since a window sees no other part of it
+        corner = rng.uniform((x, y), (x + w, y + h)) - np.divide(size, 2)
+        box = Box(*np.clip(corner, 0, np.subtract(low_size, size)).astype(int).tolist(), *size)
+        shift = translation(-box.x, -box.y)
+        truth = (
+            box.of(wide, CELL)
+            if reduced
+            else bicubic(box.of(low), (CELL * size[0], CELL * size[1]))
+        )
+        targets = {"truth": to_cells(truth), "lone": np.zeros((*size[::-1], 1), bool)}
+        for image, matrix in narrow[-1:]:
+            image, moved = fit_to_output(image, shift @ matrix, size, CELL)
+            targets["texture"] = to_cells(lay(image, shift @ matrix @ np.linalg.inv(moved), size))
+            targets["texture_valid"] = box.of(reach)[..., None].astype(np.float32)
+        references = [(image, shift @ matrix) for image, matrix in seen]
+        yield Shot(box.of(low), references, targets)
+
+
+def _reduce(image: np.ndarray, matrix: np.ndarray, step: int) -> tuple[np.ndarray, np.ndarray]:
+    width, height = size = size_of(image)
+    small = max(1, width // step), max(1, height // step)
+    return bicubic(image, small), matrix @ resize_matrix(small, size)
