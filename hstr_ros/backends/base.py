@@ -16,6 +16,7 @@ class Backend(ABC):
     note: str  # what is running the graphs, for the log
     named = True  # by the user, so it must fail rather than settle for something slower
     on_gpu = False
+    unready = False  # while something slower stands in for an engine
 
     def __init__(self, weights: Weights) -> None:
         self.weights = weights

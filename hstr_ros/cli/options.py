@@ -7,7 +7,7 @@ import dataclasses
 import math
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Callable, Sequence
+from typing import TYPE_CHECKING, Any, Callable, Sequence
 
 from hstr_ros.errors import HstrError
 from hstr_ros.recordings.rig_settings import LAYOUT_HELP, LAYOUTS, RigSettings
@@ -61,11 +61,17 @@ def add_scale_option(parser: argparse._ActionsContainer, auto: bool = False) -> 
     )
 
 
-def add_model_options(parser: argparse.ArgumentParser, view: bool = False) -> None:
+def add_model_options(
+    parser: argparse.ArgumentParser, view: bool = False, action: Any = "store"
+) -> None:
     """With `view`, also those that choose what the output shows, and the rig file."""
     group = parser.add_argument_group("model")
-    group.add_argument("--model", default="lite", help="the network (default: %(default)s)")
-    group.add_argument("--weights", metavar="PATH", help="its weights (default: the shipped ones)")
+    group.add_argument(
+        "--model", action=action, default="lite", help="the network (default: %(default)s)"
+    )
+    group.add_argument(
+        "--weights", action=action, metavar="PATH", help="its weights (default: the shipped ones)"
+    )
     group.add_argument("--backend", default="auto", help="what runs it (default: %(default)s)")
     add_scale_option(group, auto=view)
     parser.set_defaults(max_output=None, roi=None, rig=None)
@@ -96,11 +102,19 @@ def make_fuser(args: argparse.Namespace, cameras: Sequence[str] = ("reference",)
     )
 
 
-def add_bag_options(parser: argparse.ArgumentParser) -> None:
+def add_bag_options(parser: argparse.ArgumentParser, optional: bool = False) -> None:
     """The bag to read, and the flags that choose its cameras."""
     parser.add_argument(
-        "bag", type=Path, metavar="BAG", help="a ROS 2 bag's folder, or an .mcap, .db3 or .bag file"
+        "bag",
+        nargs="?" if optional else None,
+        type=Path,
+        metavar="BAG",
+        help="a ROS 2 bag's folder, or an .mcap, .db3 or .bag file",
     )
+    add_camera_options(parser)
+
+
+def add_camera_options(parser: argparse._ActionsContainer) -> None:
     parser.add_argument("--low", metavar="TOPIC", help="the fast, coarse camera (default: found)")
     parser.add_argument(
         "--reference",
@@ -116,7 +130,7 @@ def check_bag_name(path: Path, other_choices: str = "") -> None:
         raise HstrError(f"cannot write {path.suffix} files: name {BAG_HELP}{other_choices}")
 
 
-def add_delay_option(parser: argparse.ArgumentParser, default: float) -> None:
+def add_delay_option(parser: argparse._ActionsContainer, default: float) -> None:
     parser.add_argument(
         "--max-delay",
         type=at_least(0),

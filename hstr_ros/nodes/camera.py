@@ -21,17 +21,12 @@ from hstr_ros.nodes.health import ERROR, OK, WARN, Faults, Rate, status
 from hstr_ros.nodes.subscription import ImageSubscription
 from hstr_ros.nodes.topics import SUFFIX, camera_topics
 from hstr_ros.recordings.camera_info import describes
+from hstr_ros.recordings.cameras import LOSS_REMEDY, TOLERATED_LOSS
 from hstr_ros.recordings.decode import stamp_seconds
 from hstr_ros.registration.lens import Lens
 
 SILENCE = 2.0  # seconds without a frame, or three of a slow camera's periods if that is longer
-TOLERATED_LOSS = 0.05
 LARGE = 2**19  # bytes: all the shared memory that Fast DDS gives a publisher by default
-LOSS_REMEDY = (
-    "start the camera driver with FASTRTPS_DEFAULT_PROFILES_FILE="
-    "$(ros2 pkg prefix --share hstr_ros)/config/fastdds_large_images.xml, "
-    "or have it publish reliable or compressed"
-)
 
 
 class Capture(NamedTuple):

@@ -18,6 +18,12 @@ NOT_CAMERAS = (TRUTH_TOPIC, OUTPUT_TOPIC, "/hstr/preview", "/compressedDepth")
 PROCESSED = ("image", "image_color", "image_mono", "image_rect", "image_rect_color")
 DEPTH_ENCODINGS = ("16UC1", "32FC1")
 FASTER = 1.2  # a smaller ratio of frame counts is two equal cameras, one of which lost frames
+TOLERATED_LOSS = 0.05
+LOSS_REMEDY = (
+    "start the camera driver with FASTRTPS_DEFAULT_PROFILES_FILE="
+    "$(ros2 pkg prefix --share hstr_ros)/config/fastdds_large_images.xml, "
+    "or have it publish reliable or compressed"
+)
 
 
 class Stream(NamedTuple):

@@ -48,7 +48,7 @@ class Recording:
             causes = [*bag.losses, *self._unreadable]
             raise HstrError("; ".join([str(error), *causes])) from None
         infos = {"/" + t.lstrip("/"): t for t, kind in bag.types.items() if kind == CAMERA_INFO}
-        self._info_topics = {
+        self.info_topics = {
             topic: infos[info_topic(topic)]
             for topic in (self.low, *self.references)
             if info_topic(topic) in infos
@@ -63,7 +63,7 @@ class Recording:
         """Every readable picture, in the order of recording."""
         self.skipped.clear()
         # A driver may publish its info just after the image.
-        infos = {topic: next(self._sample([topic]), None) for topic in self._info_topics.values()}
+        infos = {topic: next(self._sample([topic]), None) for topic in self.info_topics.values()}
         lows = 0
         for record in self.bag.records([self.low, *self.references, *infos]):
             try:
@@ -77,7 +77,7 @@ class Recording:
                 self._first_faults.setdefault(record.topic, str(error))
                 continue
             camera = None if record.topic == self.low else record.topic
-            info = infos.get(self._info_topics.get(record.topic, ""))
+            info = infos.get(self.info_topics.get(record.topic, ""))
             if camera is None:
                 lows += 1
                 self._mismatched_info |= not describes(info, size_of(image))
@@ -106,7 +106,7 @@ class Recording:
         ]
         if self._mismatched_info:
             notes.append(
-                f"{self._info_topics[self.low]} describes another size than {self.low} has: "
+                f"{self.info_topics[self.low]} describes another size than {self.low} has: "
                 "calibrate the camera at the size it records"
             )
         return notes + [f"the bag is damaged: {loss}" for loss in self.bag.losses]

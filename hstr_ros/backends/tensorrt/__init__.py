@@ -25,7 +25,7 @@ class TensorRT(Cuda):
         self._news = ""  # the end of the note
         self._fingerprint = fingerprint(weights, self.gpu)
         self._orders: dict[str, Order] = {}  # for each graph, at the size that it last ran at
-        weakref.finalize(self, _cancel, self._orders)
+        weakref.finalize(self, cancel_orders, self._orders)
 
     def uses_engine(self, graph: str) -> bool:
         """All but those that see no low frame: they do a few sums, once for each reference."""
@@ -67,6 +67,7 @@ class TensorRT(Cuda):
             news.append(f"building {' and '.join(waiting)}, which takes minutes")
         if waiting or (news and not self.named):
             news.append("those frames go through cuda")
+        self.unready = bool(news)
         lasting = self.note[: len(self.note) - len(self._news)]
         self._news = "".join(f"; {each}" for each in news)
         self.note = lasting + self._news
@@ -85,6 +86,6 @@ def _check_software() -> None:
             )
 
 
-def _cancel(orders: Mapping[str, Order]) -> None:
+def cancel_orders(orders: Mapping[str, Order]) -> None:
     for order in orders.values():
         order.cancel()
