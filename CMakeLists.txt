@@ -40,6 +40,7 @@ install(DIRECTORY ${models}/ DESTINATION ${python_dir}/hstr_ros/models)
 install(DIRECTORY config launch DESTINATION share/${PROJECT_NAME} PATTERN __pycache__ EXCLUDE)
 install(
   PROGRAMS scripts/fusion_node scripts/hstr scripts/registration_node scripts/replay_node
+    scripts/detection_node scripts/tracking_node
   DESTINATION lib/${PROJECT_NAME}
 )
 

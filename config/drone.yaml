@@ -13,3 +13,8 @@
     max_output: [0, 0]       # the output's greatest width and height; all 0 for no bound
     roi: [0, 0, 0, 0]        # x, y, width and height in low pixels; all 0 for the whole frame
     max_delay: 0.0           # seconds to wait for a later reference: sharper, but late
+
+    detector: ""             # an ONNX file; empty to find moving objects, with no model
+    min_score: 0.3           # of the ONNX detector's boxes
+    min_contrast: 16.0       # grey levels by which a moving object differs from the ground
+    max_unseen: 1.5          # seconds for which a hidden object keeps its id

@@ -24,6 +24,7 @@ FORMAT = 1
 SHIPPED = Path(__file__).parent / "models"
 PUBLISHED = "https://github.com/umutsuluhan/HSTRNet"  # where HSTR-Net's authors link to theirs
 MAX_BYTES = 2**31
+FOREIGN = "onnx"  # the model and graph name of a user's ONNX file, which has no PyTorch module
 
 
 @dataclass(frozen=True, eq=False)

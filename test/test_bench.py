@@ -1,13 +1,15 @@
 import json
 
+import cv2
 import pytest
+from detector_models import picture, red_finder
 
 from hstr_ros.cli import main
 
 
 def bench(tmp_path, *flags):
     out = tmp_path / "bench.json"
-    assert main(["bench", "--seconds", "0", "--out", str(out), *flags]) == 0
+    assert main(["bench", "--only", "fusion", "--seconds", "0", "--out", str(out), *flags]) == 0
     return {(row["name"], row["size"]): row for row in json.loads(out.read_text())["rows"]}
 
 
@@ -29,3 +31,29 @@ def test_the_baseline_is_timed_in_the_same_run(tmp_path):
     assert lite["speed_up"] == pytest.approx(baseline["mean_ms"] / lite["mean_ms"])
     assert fast["agreement_db"] > 45
     assert fast["psnr"] is None  # its weights are random
+
+
+def test_perception_is_timed_and_scored_on_labelled_clips(tmp_path, capsys):
+    clip, out = tmp_path / "clips" / "red", tmp_path / "bench.json"
+    clip.mkdir(parents=True)
+    boxes = [(4 + 7 * index, 31, 6, 2) for index in range(12)]
+    for index, box in enumerate(boxes):
+        cv2.imwrite(str(clip / f"{index}.png"), picture((96, 64), box))
+    rows = [",".join(map(str, box)) for box in boxes]
+    (clip / "boxes.txt").write_text("\n".join(rows))
+    (clip / "gt.txt").write_text("\n".join(f"{n},1,{row}" for n, row in enumerate(rows, 1)))
+    flags = "--only perception --only tracking --only recall --seconds 0 --frames 12 --size 96x64"
+    detector = red_finder(tmp_path / "red.onnx", "yolov8")
+    paths = ["--tracking", clip, "--objects", clip.parent, "--detector", detector, "--out", out]
+    assert main(["bench", *flags.split(), *map(str, paths)]) == 0
+    report = json.loads(out.read_text())
+    assert [row["name"] for row in report["rows"]] == [
+        "motion detector and tracker",
+        "tracker, 300 objects",
+    ]
+    red, _, flight, _ = report["tracking"]
+    assert red["truth"] > 60 and red["frames"] == 12
+    assert flight["truth"] > flight["bicubic"]
+    total = report["recall"][-1]
+    assert total["labelled"] == total["truth"] == 4 > total["bicubic"]
+    assert "| IDF1, fused" in capsys.readouterr().out

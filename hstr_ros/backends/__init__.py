@@ -7,7 +7,7 @@ import importlib
 
 from hstr_ros.backends.base import Backend
 from hstr_ros.errors import HstrError
-from hstr_ros.weights import Weights
+from hstr_ros.weights import FOREIGN, Weights
 
 # In the order that "auto" tries them: the module, its class, and how to get what it imports.
 BACKENDS = {
@@ -26,9 +26,13 @@ def open_backend(name: str, weights: Weights) -> Backend:
         return _fastest(weights)
     if name not in BACKENDS:
         raise HstrError(f"there is no backend {name!r}: use auto, {', '.join(BACKENDS)}")
-    kind, remedy = BACKENDS[name]
+    (kind, remedy), home = BACKENDS[name], name
+    if weights.model == FOREIGN and name in ("cuda", "torch"):
+        raise HstrError(f"the {name} backend runs no ONNX files: use auto")
+    if weights.model == FOREIGN and name == "tensorrt":
+        kind, home = "ForeignTensorRT", "tensorrt.foreign"
     try:
-        module = importlib.import_module(f"{__name__}.{name}")
+        module = importlib.import_module(f"{__name__}.{home}")
     except (ImportError, OSError) as error:  # PyTorch raises OSError for a missing library
         raise HstrError(f"the {name} backend cannot start ({error}): {remedy}") from None
     backend: Backend = getattr(module, kind)(weights)

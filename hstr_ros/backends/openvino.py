@@ -8,7 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Mapping, NamedTuple
 
 from hstr_ros.backends.base import Backend
-from hstr_ros.backends.precision import split_by_precision
+from hstr_ros.backends.precision import HALF, split_by_precision
 from hstr_ros.weights import Weights
 
 # OpenVINO's converter reports home when imported, and older releases ignore the opt-out.
@@ -43,6 +43,7 @@ class Program:
     def __init__(self, model: Any, half: bool) -> None:
         self.outputs = [port.name for port in model.graph.output]
         self._stages = []
+        half = half and any(node.doc_string == HALF for node in model.graph.node)
         for part, in_half in split_by_precision(model) if half else [(model, False)]:
             # Pinning would tie the threads of every node on the computer to the same cores.
             precision = "bf16" if in_half else "f32"

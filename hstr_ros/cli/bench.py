@@ -1,4 +1,4 @@
-"""Time fusion on this computer, beside the published network.
+"""Time fusion and tracking on this computer, and score what fusion gains in tracking.
 
 The reference camera gives every fourth frame. With PyTorch installed, the first size also times
 hstrnet and its baseline, the published network in eager float32.
@@ -7,18 +7,21 @@ hstrnet and its baseline, the published network in eager float32.
 from __future__ import annotations
 
 import argparse
+import itertools
 import json
 from contextlib import ExitStack
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Iterator
+from typing import TYPE_CHECKING, Any, Iterator
 
 from hstr_ros.cli import options
+from hstr_ros.errors import HstrError
 
 if TYPE_CHECKING:
     from hstr_ros.evaluation.bench import Row
 
 SIZE = 672, 380
+PARTS = "fusion", "perception", "tracking", "recall"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -40,6 +43,19 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     add("--no-baseline", action="store_true", help="time the chosen model alone")
     add("--out", type=Path, metavar="FILE", help="also write the figures to a new JSON file")
+    add(
+        "--only",
+        choices=PARTS,
+        action="append",
+        help="fusion's or perception's times, or the tracking or recall scores; may be repeated",
+    )
+    add = parser.add_argument_group("scores on bicubic, fused video and the truth").add_argument
+    count = options.at_least(1, int)
+    add("--tracking", type=Path, metavar="DIR", help="clips with a gt.txt in MOT format, for IDF1")
+    add("--objects", type=Path, metavar="DIR", help="folders of frames with boxes.txt, for recall")
+    add("--detector", type=Path, metavar="ONNX", help="the detector whose recall is scored")
+    add("--frames", type=count, default=300, metavar="N", help="of a clip (default: %(default)s)")
+    add("--samples", type=count, default=4, metavar="N", help="for recall (default: %(default)s)")
     options.add_model_options(parser)
 
 
@@ -49,17 +65,62 @@ def run(args: argparse.Namespace) -> None:
     from hstr_ros.evaluation import bench_report
     from hstr_ros.outputs import new_output
 
+    if bool(args.detector) != bool(args.objects):
+        raise HstrError("recall needs a detector and labelled clips: give --detector and --objects")
     with ExitStack() as stack:
         out = stack.enter_context(new_output(args.out)) if args.out else None
-        rows = list(tqdm(_rows(args), "timing", leave=False, unit="row"))
+        parts = {"fusion": _rows, "perception": _perception_rows}
+        steps = [part(args) for name, part in parts.items() if name in (args.only or parts)]
+        tracking, recall = _comparisons(args)
+        rows = list(tqdm(itertools.chain(*steps), "timing", leave=False, unit="row"))
         about = {**bench_report.computer(), "footage": str(args.video or "a generated flight")}
-        print(*(f"{key}: {value}" for key, value in about.items()), sep="\n", end="\n\n")
-        print(bench_report.table(rows))
-        if not (args.no_baseline or find_spec("torch")):
+        print(*(f"{key}: {value}" for key, value in about.items()), sep="\n")
+        tables = bench_report.table, bench_report.tracking_table, bench_report.recall_table
+        for table, figures in zip(tables, (rows, tracking, recall)):
+            if figures:
+                print(f"\n{table(figures)}")  # type: ignore[arg-type]
+        if "fusion" in (args.only or parts) and not (args.no_baseline or find_spec("torch")):
             print("\nThe published network's time needs PyTorch: pip install torch")
         if out:
             report = {"format": 1, **about, "rows": bench_report.records(rows)}
+            report.update(tracking=tracking, recall=recall)
             out.write_text(json.dumps(report, indent=2) + "\n")
+
+
+def _perception_rows(args: argparse.Namespace) -> Iterator[Row]:
+    from hstr_ros.evaluation.bench_perception import time_crowd, time_pipeline
+
+    sizes = args.size or [SIZE]
+    yield from (time_pipeline(size, args.seconds) for size in sizes)
+    yield time_crowd(sizes[0], args.seconds)
+
+
+def _comparisons(args: argparse.Namespace) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
+    """IDF1 for each clip and pair of cameras, and recall for each clip."""
+    from tqdm import tqdm
+
+    from hstr_ros import Fuser
+    from hstr_ros.evaluation import bench_perception as bench
+    from hstr_ros.evaluation import bench_perception_clips as clips
+    from hstr_ros.perception import open_detector
+
+    tracked, boxed = [], []
+    if "tracking" in (args.only or PARTS):
+        tracked = clips.tracking_clips(args.tracking, args.frames) if args.tracking else []
+        tracked.append(clips.generated_flight(args.frames))
+    if args.objects and "recall" in (args.only or PARTS):
+        boxed = clips.object_clips(args.objects, (args.size or [SIZE])[0], args.frames)
+    if not (tracked or boxed):
+        return [], []
+    fuser = Fuser(args.model, args.weights, args.backend, args.scale)
+    detector = open_detector(args.detector)
+    runs = tqdm(list(itertools.product(tracked, (True, False))), "tracking", leave=False)
+    tracking = [bench.compare_tracking(clip, fuser, aligned) for clip, aligned in runs]
+    recall = [
+        bench.compare_recall(clip, fuser, detector, args.samples)
+        for clip in tqdm(boxed, "detecting", leave=False)
+    ]
+    return tracking, bench.with_total(recall)
 
 
 def _rows(args: argparse.Namespace) -> Iterator[Row]:

@@ -7,7 +7,7 @@ import platform
 import re
 from importlib import metadata
 from pathlib import Path
-from typing import Any, Sequence
+from typing import Any, Mapping, Sequence
 
 import cv2
 
@@ -52,7 +52,6 @@ def records(rows: Sequence[Row]) -> list[dict[str, Any]]:
 
 
 def table(rows: Sequence[Row]) -> str:
-    """Markdown, which reads in a terminal and pastes into a report."""
     columns = {
         "name": ("what", "{}"),
         "size": ("output", "{}"),
@@ -63,13 +62,7 @@ def table(rows: Sequence[Row]) -> str:
         "psnr": ("PSNR", "{:.2f}"),
         "runs_on": ("runs on", "{}"),
     }
-    lines = [[title for title, _ in columns.values()]]
-    for record in records(rows):
-        cells = ((record[key], form) for key, (_, form) in columns.items())
-        lines.append(["" if value is None else form.format(value) for value, form in cells])
-    widths = [max(map(len, column)) for column in zip(*lines)]
-    lines.insert(1, ["-" * width for width in widths])
-    text = [f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines]
+    text = [_markdown(records(rows), columns)]
     text += [
         "\nAt {}x{}, hstrnet and the published network agree to ".format(*row.size)
         + f"{row.agreement:.1f} dB{'' if row.psnr else ', with random weights'}."
@@ -77,3 +70,26 @@ def table(rows: Sequence[Row]) -> str:
         if row.agreement is not None
     ]
     return "\n".join(text)
+
+
+def tracking_table(rows: Sequence[Mapping[str, Any]]) -> str:
+    columns = {name: (name, "{}") for name in ("clip", "cameras", "frames")}
+    columns.update((name, (f"IDF1, {name}", "{:.1f}")) for name in ("bicubic", "fused", "truth"))
+    return _markdown(rows, {**columns, "gap_closed": ("gap closed", "{:.0%}")})
+
+
+def recall_table(rows: Sequence[Mapping[str, Any]]) -> str:
+    columns = {name: (name, "{}") for name in ("clip", "labelled")}
+    columns.update((name, (f"found, {name}", "{}")) for name in ("bicubic", "fused", "truth"))
+    return _markdown(rows, columns)
+
+
+def _markdown(rows: Sequence[Mapping[str, Any]], columns: Mapping[str, tuple[str, str]]) -> str:
+    """It reads in a terminal and pastes into a report. Each column has a title and a format."""
+    lines = [[title for title, _ in columns.values()]]
+    for row in rows:
+        cells = ((row[key], form) for key, (_, form) in columns.items())
+        lines.append(["" if value is None else form.format(value) for value, form in cells])
+    widths = [max(map(len, column)) for column in zip(*lines)]
+    lines.insert(1, ["-" * width for width in widths])
+    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)

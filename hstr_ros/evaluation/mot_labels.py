@@ -96,7 +96,7 @@ def _rows(lines: Iterable[str]) -> Iterator[tuple[int, list[float]]]:
         cells = _cells(line.partition("#")[0])
         if not any(cells):
             continue
-        if not started and not any(re.fullmatch(r"[-+.\d]+", cell) for cell in cells[:6]):
+        if not started and sum(bool(re.fullmatch(r"[-+.\d]+", x)) for x in cells) < 3:
             columns = _columns(cells, number) or columns
             continue
         started = True

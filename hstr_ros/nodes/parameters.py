@@ -84,7 +84,9 @@ SETTINGS = {
         16.0, "Grey levels by which a moving object differs from the ground.", (2, 200), live=True
     ),
     "min_hits": Setting(3, "Detections of an object before it gets an id.", (1, 100), live=True),
-    "max_unseen": Setting(1.5, "Seconds for which a hidden object keeps its id.", (0, 60), live=True),
+    "max_unseen": Setting(
+        1.5, "Seconds for which a hidden object keeps its id.", (0, 60), live=True
+    ),
     "use_images": Setting(True, "Track with the images, for the camera's motion and a preview."),
     "preview_rate": Setting(15.0, "Previews a second, at most.", (0.1, 120), live=True),
     "preview_width": Setting(960, "The preview's greatest width.", (64, 7680), live=True),

@@ -15,6 +15,7 @@ class Pace:
         self.period = 1 / 30  # the last step that the stamps gave
         self._stamp: float | None = None
         self._late = 0
+        self._assumed = 0.0  # seconds counted since the last stamp that advanced
 
     def step(self, stamp: float) -> float:
         """Seconds since the newest frame: negative for a late one, infinite at a new start.
@@ -28,11 +29,14 @@ class Pace:
             return math.inf
         step = stamp - self._stamp
         if step == 0 or (stamp == 0 and step < -1e6):  # far from the start of a recording
+            self._assumed += self.period
             return self.period
         if -RESTART < step < 0 and self._late < MAX_LATE:
             self._late += 1
             return step
-        self._stamp, self._late = stamp, 0
-        if 1e-3 < step < RESTART:
-            self.period = step
-        return step if step > 0 else math.inf
+        frames = 1 + self._assumed / self.period
+        left = max(step - self._assumed, step / frames / 2)
+        self._stamp, self._late, self._assumed = stamp, 0, 0.0
+        if 1e-3 < step / frames < RESTART:
+            self.period = step / frames
+        return left if step > 0 else math.inf

@@ -7,6 +7,7 @@ matched by their distance from its prediction, so boxes need never overlap.
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 import numpy as np
 from scipy.ndimage import uniform_filter
@@ -79,14 +80,26 @@ class Tracker:
         `motion` is the homography from the last frame's pixels to this one's. Without it, the
         camera's motion is taken from what the detections do together.
         """
+        ids = self.identify(detections, stamp, motion)
+        return replace(detections, ids=ids)[ids > 0]
+
+    def identify(
+        self, detections: Detections, stamp: float, motion: np.ndarray | None = None
+    ) -> np.ndarray:
+        """As `update`, but it gives every detection's id: 0 for one that has none yet."""
         if len(detections) > MAX_DETECTIONS:
             raise HstrError(
                 f"{len(detections)} detections in one frame are too many: "
                 f"raise the detector's threshold until it gives at most {MAX_DETECTIONS}"
             )
-        found, step = detections[detections.usable], self._pace.step(stamp)
-        if step < 0:
-            return self._look_back(found, step, motion)
+        ids, usable = np.zeros(len(detections), np.int64), detections.usable
+        step = self._pace.step(stamp)
+        ids[usable] = (self._look_back if step < 0 else self._advance)(
+            detections[usable], step, motion
+        )
+        return ids
+
+    def _advance(self, found: Detections, step: float, motion: np.ndarray | None) -> np.ndarray:
         # A slow detector's tracks must outlast one of its periods.
         if step > max(3 * self.max_unseen, 1):
             self._tracks, self._drift = self._tracks[:0], np.zeros(2)
@@ -101,17 +114,18 @@ class Tracker:
         self._prune()
         new = np.setdiff1d(np.arange(len(found)), columns, assume_unique=True)
         ids[new] = self._start(found[new])
-        return Detections(found.boxes, found.scores, found.labels, ids)[ids > 0]
+        return ids
 
-    def _look_back(self, found: Detections, step: float, motion: np.ndarray | None) -> Detections:
+    def _look_back(self, found: Detections, step: float, motion: np.ndarray | None) -> np.ndarray:
         """Name the objects in a frame that came late, and learn nothing from it."""
         if motion is not None:  # the next frame's motion starts from this one
             _carry(self._tracks, motion)
         past = self._tracks.copy()
         past["centre"] += step * (past["velocity"] + (self._drift if motion is None else 0))
         rows, columns = _match(past, found)
-        found, ids = found[columns], past["id"][rows]
-        return Detections(found.boxes, found.scores, found.labels, ids)[ids > 0]
+        ids = np.zeros(len(found), np.int64)
+        ids[columns] = past["id"][rows]
+        return ids
 
     def _predict(self, step: float, motion: np.ndarray | None) -> None:
         tracks = self._tracks

@@ -25,4 +25,5 @@ def arguments():
     defaults = dict.fromkeys(["reference_topic", "bag", "scale", "roi", "model"], "")
     defaults.update(params_file=str(CONFIG / "drone.yaml"), low_topic="low/image_raw")
     defaults.update(use_sim_time="false", demo="false", log_level="info")
+    defaults.update(detection_topic="hstr/image")
     return lambda **given: {**defaults, **given}

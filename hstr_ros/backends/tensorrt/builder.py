@@ -12,9 +12,10 @@ from pathlib import Path
 
 import numpy as np
 
-from hstr_ros.backends import gpu
+from hstr_ros.backends import gpu, open_backend
+from hstr_ros.backends.tensorrt import foreign
 from hstr_ros.backends.tensorrt.cache import Recipe
-from hstr_ros.backends.tensorrt.convert import convert
+from hstr_ros.backends.tensorrt.convert import WORKSPACE, convert
 from hstr_ros.backends.tensorrt.engine import Engine
 from hstr_ros.backends.torch import Torch
 from hstr_ros.errors import HstrError
@@ -26,6 +27,12 @@ _OF_SPREAD, _OF_SIZE = 0.01, 0.004
 
 
 def build(recipe: Recipe) -> None:
+    if isinstance(recipe, foreign.ForeignRecipe):
+        try:
+            _build_foreign(recipe, half=True)
+        except HstrError:  # we cannot tell which of its layers bear half precision
+            _build_foreign(recipe, half=False)
+        return
     example, *trials = rehearse(recipe.weights, "cuda", recipe.graph, recipe.low_size)
     source = Torch(recipe.weights)
     plan = convert(source.graphs[recipe.graph], example, recipe.reference_sides)
@@ -35,6 +42,18 @@ def build(recipe: Recipe) -> None:
             outputs = gpu.download(engine.run(gpu.upload(inputs)))
         for name, expected in source.run(recipe.graph, inputs).items():
             compare(name, outputs.get(name, np.empty(0)), expected)
+    recipe.write(plan)
+
+
+def _build_foreign(recipe: foreign.ForeignRecipe, half: bool) -> None:
+    plan = foreign.convert(recipe, half, WORKSPACE)
+    engine = Engine(plan)
+    with gpu.working():
+        outputs = gpu.download(engine.run(gpu.upload(recipe.example)))
+    source = open_backend(foreign.ON_CPU, recipe.weights)
+    for name, expected in source.run(recipe.graph, recipe.example).items():
+        compare(name, outputs[name], expected)
+        compare(name, outputs[name].clip(0, 1), expected.clip(0, 1))  # scores, beside large boxes
     recipe.write(plan)
 
 
