@@ -12,7 +12,7 @@ class Witness:
     def clock_offset(self, camera):
         return 0
 
-    def add_reference(self, image, stamp, camera):
+    def add_reference(self, image, stamp, camera, copy):
         self.references.append(stamp)
 
     def fuse(self, low, stamp, upcoming):

@@ -60,10 +60,10 @@ def test_each_pass_of_a_loop_is_like_the_first(length, max_delay, low_first):
 
 
 @given(st.sampled_from([-3600, -2, 2, 3600]), st.integers(5, 30))
-def test_a_jump_of_both_clocks_costs_at_most_one_frame(jump, index):
+def test_a_jump_of_both_clocks_costs_one_frame(jump, index):
     stamps = [stamp + jump * (n >= index) for n, stamp in enumerate(GOOD)]
     lows = lows_of(play(stamps, stamps))
-    assert [each.item for each in lows if each.doubt] == [index] * bool(index % 4)
+    assert [each.item for each in lows if each.doubt] == [index]
     assert lows[-1].lap == (jump < 0) and lows[-1].time == stamps[-1]
 
 

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from hstr_ros.evaluation.bench import Row
 
 SIZE = 672, 380
-PARTS = "fusion", "perception", "tracking", "recall"
+PARTS = "fusion", "ros", "perception", "tracking", "recall"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -47,7 +47,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--only",
         choices=PARTS,
         action="append",
-        help="fusion's or perception's times, or the tracking or recall scores; may be repeated",
+        help="fusion's, ROS's or perception's times, or the tracking or recall scores; may be repeated",
     )
     add = parser.add_argument_group("scores on bicubic, fused video and the truth").add_argument
     count = options.at_least(1, int)
@@ -69,7 +69,7 @@ def run(args: argparse.Namespace) -> None:
         raise HstrError("recall needs a detector and labelled clips: give --detector and --objects")
     with ExitStack() as stack:
         out = stack.enter_context(new_output(args.out)) if args.out else None
-        parts = {"fusion": _rows, "perception": _perception_rows}
+        parts = {"fusion": _rows, "ros": _ros_rows, "perception": _perception_rows}
         steps = [part(args) for name, part in parts.items() if name in (args.only or parts)]
         tracking, recall = _comparisons(args)
         rows = list(tqdm(itertools.chain(*steps), "timing", leave=False, unit="row"))
@@ -85,6 +85,16 @@ def run(args: argparse.Namespace) -> None:
             report = {"format": 1, **about, "rows": bench_report.records(rows)}
             report.update(tracking=tracking, recall=recall)
             out.write_text(json.dumps(report, indent=2) + "\n")
+
+
+def _ros_rows(args: argparse.Namespace) -> Iterator[Row]:
+    if find_spec("rclpy") and find_spec("cv_bridge"):
+        from hstr_ros.nodes.message_bench import time_messages
+
+        for size in args.size or [SIZE]:
+            yield from time_messages(size, args.seconds)
+    elif args.only:
+        raise HstrError("timing messages needs rclpy and cv_bridge: source your ROS installation")
 
 
 def _perception_rows(args: argparse.Namespace) -> Iterator[Row]:

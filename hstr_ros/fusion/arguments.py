@@ -19,12 +19,12 @@ def as_low(image: np.ndarray, stamp: float) -> Low:
     return Low(image, cv2.cvtColor(image, cv2.COLOR_BGR2GRAY), stamp)
 
 
-def as_own(image: np.ndarray, name: str) -> np.ndarray:
+def as_own(image: np.ndarray, name: str, copy: bool = True) -> np.ndarray:
     """A copy, since cameras reuse their buffers."""
     check_image(image, name)
     if max(image.shape) > MAX_SIDE:
         raise HstrError(f"{name} is {max(image.shape)} pixels long: use at most {MAX_SIDE}")
-    return np.array(image, order="C")
+    return np.array(image, order="C") if copy else np.ascontiguousarray(image)
 
 
 def as_seconds(stamp: float) -> float:

@@ -136,9 +136,13 @@ class Fuser:
         stamp: float,
         camera: str = "reference",
         homography: np.ndarray | None = None,
+        copy: bool = True,
     ) -> None:
-        """Cache a sharp frame. `homography` maps its pixels to low pixels; None has it found."""
-        image, stamp = as_own(image, "the reference"), as_seconds(stamp)
+        """Cache a sharp frame. `homography` maps its pixels to low pixels; None has it found.
+
+        Without `copy` the Fuser keeps the array itself, which must then stay as it is.
+        """
+        image, stamp = as_own(image, "the reference", copy), as_seconds(stamp)
         matrix = None if homography is None else as_matrix(homography)
         self._camera(camera).add(Reference(image, stamp, self._count), self._history)
         if matrix is not None:

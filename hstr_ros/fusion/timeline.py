@@ -1,7 +1,7 @@
 """Where each frame lies in time, whatever its stamp says, and the order to fuse them in.
 
 While stamps make sense, a frame's time is its stamp. Stamps that stand still give way to the times
-of arrival. A stamp that leaps is doubted until another frame bears it out, so one wild stamp costs
+of arrival. A stamp that leaps is doubted until the next frame bears it out, so one wild stamp costs
 one frame. When time does go back, as in a looping bag, a new lap starts.
 """
 
@@ -87,16 +87,17 @@ class Timeline:
         elapsed = max(arrival - self._arrival, 0)
         time = self._time + min(elapsed, LEAP) if self._stuck else stamp
         step, due = time - self._time, []
-        looped = step < 0 and stamp == self._first != 0
+        looped = step < 0 and stamp == self._first
         leapt = not -LEAP <= step <= LEAP + max(elapsed, 2 * self._step)
         self.faults["unstamped"] += stamp == last
         if looped or leapt:
-            if not (looped or 0 < stamp - last < abs(step) or self._seconded(stamp, step)):
+            if not (looped or 0 < stamp - last < abs(step)):
                 self.faults["leaps"] += 1
                 doubt = f"its stamp is {step:+.1f} s from the last frame's"
                 self.waiting.add_low(self._time, Entry(item, None, stamp, self.lap, doubt))
                 return []
             if step < 0:
+                self._first = stamp if looped else last
                 due = self._restart(stamp)
             step = stamp - last
         elif step < 0:
@@ -104,14 +105,6 @@ class Timeline:
         self._time, self._arrival, self._step = time, arrival, step if step > 0 else self._step
         self.waiting.add_low(time, Entry(item, None, time, self.lap))
         return due
-
-    def _seconded(self, stamp: float, step: float) -> bool:
-        """Has a reference camera made the same leap?"""
-        return any(
-            abs(last.stamp - self.offsets.get(camera, 0) - stamp) <= LEAP
-            and (step > 0 or last.went_back)
-            for camera, last in self._references.items()
-        )
 
     def _restart(self, stamp: float) -> list[Entry]:
         """End the lap. A reference that came ahead of the new lap's low frames is given again."""
@@ -122,7 +115,7 @@ class Timeline:
         self._references = {
             camera: last._replace(time=last.stamp, went_back=False)
             for camera, last in self._references.items()
-            if last.went_back or last.stamp <= stamp
+            if last.went_back or last.stamp - self.offsets.get(camera, 0) <= stamp
         }
         return due + [
             self._release(c, last.time, last.item) for c, last in self._references.items()

@@ -16,7 +16,7 @@ from hstr_ros.registration.lens import Lens
 
 
 class Picture(NamedTuple):
-    """One frame from one camera."""
+    """One frame from one camera. Its image must stay as it is, since no copy is made."""
 
     camera: str | None  # a reference camera's name, or None for the low camera
     stamp: float
@@ -50,7 +50,7 @@ class Player:
         self.enter(entry.lap)
         picture = entry.item
         self._set_lens(picture)
-        self.fuser.add_reference(picture.image, entry.time, camera=picture.camera)
+        self.fuser.add_reference(picture.image, entry.time, picture.camera, copy=False)
         self._offsets[picture.camera] = self.fuser.clock_offset(picture.camera)
 
     def fuse(self, entry: Entry, later: Iterable[Entry] = ()) -> Frame:

@@ -117,12 +117,13 @@ def test_the_scale_follows_the_reference_unless_it_is_set(graph):
     graph.running.pop().stop()
     graph.start(NODE, "-r", "reference/image_raw:=reference/image_raw/compressed")
     reference = graph.camera("reference/image_raw/compressed")
-    data = cv2.imencode(".jpg", cv2.resize(shots()[4].truth, (3840, 2194)))[1].tobytes()
     for index in 4, 5:
+        data = cv2.imencode(".jpg", cv2.resize(shots()[index].truth, (3840, 2194)))[1].tobytes()
         message = CompressedImage(header=header(index), format="jpeg")
         message.data.frombytes(data)
         reference.publisher.publish(message)
-    graph.wait(lambda: output.step(low, shots()[4].low, header(5)).reference_age < 0.03)
+    late = (header(5 + step / 1e4) for step in itertools.count())
+    graph.wait(lambda: output.step(low, shots()[5].low, next(late)).reference_age < 0.03)
     assert output.images[-1].width == SIZE[0]
 
 

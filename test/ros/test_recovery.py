@@ -105,9 +105,9 @@ def test_silent_cameras_are_reported_and_recover_unaided(graph):
     for index in range(4, 304, 6):  # ten seconds of stamps with no reference
         status = output.step(low, shots()[3].low, header(index))
     assert not status.fused and "s old" in status.reason
-    assert all(output.fly(low, reference, range(4), 304))
+    assert all(output.fly(low, reference, range(4, 8), 300))
     graph.diagnostic(NODE, "fusion", lambda status, _: status.level == DiagnosticStatus.ERROR)
-    assert all(output.fly(low, reference, range(4), 608))
+    assert all(output.fly(low, reference, range(8, 12), 600)[1:])
     graph.diagnostic(NODE, "low camera", lambda status, _: status.level != DiagnosticStatus.ERROR)
 
 

@@ -32,7 +32,7 @@ def test_wild_repeated_and_disordered_stamps_cost_only_the_wild_frames(graph):
     _, values = graph.diagnostic(NODE, "time", lambda _, v: v["leaps"] == "3")
     assert (values["unstamped"], values["out_of_order"], values["restarts"]) == ("1", "1", "0")
 
-    # From here on, the reference camera's clock is an hour ahead.
+    # From here on, the reference camera's clock is two hours behind.
     assert not any(output.fly(low, reference, range(13), 300, reference_shift=-2 * HOUR))
     status, values = graph.diagnostic(NODE, "fusion", lambda s, _: "one clock" in s.message)
     assert float(values["stamp_offset_s"]) == pytest.approx(-7200, abs=120)
@@ -70,7 +70,7 @@ def test_each_pass_of_a_loop_scores_like_the_first_with_or_without_a_clock(graph
     _, values = graph.diagnostic(NODE, "fusion", lambda _, v: v["published"] == "78")
     assert 0 <= float(values["capture_latency_median_ms"]) < 500
     clock.publish(Clock(clock=header(HOUR).stamp))
-    assert all(output.fly(low, reference, range(13), HOUR))
+    assert all(output.fly(low, reference, range(13), HOUR)[1:])
 
 
 def test_unequal_stamps_and_a_clock_offset_that_is_measured_and_shared(graph):

@@ -42,6 +42,15 @@ def test_replay_plays_a_folder_round_and_round_or_once(graph, tmp_path):
     assert {(low.width, low.height) for low in lows} == {(112, 64)}
 
 
+def test_replay_plays_several_cameras_with_their_own_clock(graph):
+    rig = {"layout": "nested", "clock_offset": -3600, "late": 0.2, "distortion": -0.2}
+    graph.start("replay_node", width=96, height=64, rate=10, **rig)
+    lows, narrow = (graph.listen(CameraInfo, f"{n}/camera_info") for n in ("low", "reference_2"))
+    graph.wait(lambda: lows and narrow)
+    assert lows[-1].header.stamp.sec - narrow[-1].header.stamp.sec == pytest.approx(3600, abs=60)
+    assert lows[-1].d[0] == -0.2 and narrow[-1].width == 35
+
+
 @pytest.mark.parametrize("executable", ["fusion_node", "registration_node", "replay_node"])
 def test_an_interrupt_ends_a_node_cleanly_even_when_repeated(graph, executable):
     """Every other test ends its nodes with SIGTERM."""
@@ -65,3 +74,10 @@ def test_the_install_has_the_command_and_the_weights(tmp_path):
     weights = Path(hstr_ros.__file__).parent / "models/lite.npz"
     assert PREFIX in weights.parents and not weights.parent.is_symlink()
     assert weights.read_bytes() == (ROOT / "models/lite.npz").read_bytes()
+
+
+def test_the_benchmark_reports_what_messages_cost(tmp_path):
+    command = [PREFIX / "lib/hstr_ros/hstr", "bench", "--only", "ros", "--seconds", "0"]
+    table = subprocess.check_output([*command, "--size", "1920x1080"], cwd=tmp_path, text=True)
+    rows = [line.split("|") for line in table.splitlines() if "ROS, " in line]
+    assert len(rows) == 3 and all(row[2].strip() == "1920x1080" for row in rows)
