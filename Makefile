@@ -8,8 +8,11 @@ unexport AMENT_PREFIX_PATH CMAKE_PREFIX_PATH COLCON_PREFIX_PATH LD_LIBRARY_PATH 
 unexport RMW_IMPLEMENTATION ROS_DISTRO _ROS_WHEELS_BOOTSTRAP_COMPLETE
 WHEELS := . $(BIN)/activate && export AMENT_PREFIX_PATH="$$VIRTUAL_ENV"
 ROS := $(WHEELS) && . install/setup.bash
+BENCH := $(ROS) && PYTHONPATH="$$PYTHONPATH:$$PWD/test/standins" \
+  FASTRTPS_DEFAULT_PROFILES_FILE="$$PWD/test/fastdds_loopback.xml" \
+  ROS_AUTOMATIC_DISCOVERY_RANGE=LOCALHOST ROS_DOMAIN_ID="$${ROS_DOMAIN_ID:-87}" python
 
-.PHONY: demo test build lint bench-ros
+.PHONY: demo test build lint bench-ros soak
 
 demo: .venv/tools-installed
 	$(BIN)/hstr demo $(if $(VIDEO),"$(VIDEO)") $(ARGS)
@@ -28,10 +31,10 @@ lint: .venv/dev-installed
 	$(BIN)/mypy
 
 bench-ros: build
-	$(ROS) && PYTHONPATH="$$PYTHONPATH:$$PWD/test/standins" \
-	  FASTRTPS_DEFAULT_PROFILES_FILE="$$PWD/test/fastdds_loopback.xml" \
-	  ROS_AUTOMATIC_DISCOVERY_RANGE=LOCALHOST ROS_DOMAIN_ID="$${ROS_DOMAIN_ID:-87}" \
-	  python benchmarks/ros_latency.py $(if $(VIDEO),"$(VIDEO)") $(ARGS)
+	$(BENCH) benchmarks/ros_latency.py $(if $(VIDEO),"$(VIDEO)") $(ARGS)
+
+soak: build
+	$(BENCH) benchmarks/soak.py $(if $(VIDEO),"$(VIDEO)") $(ARGS)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

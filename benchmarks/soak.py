@@ -1,0 +1,197 @@
+"""Run the whole graph for an hour, with faults thrown in, and judge its memory and latency.
+
+Run it with `make soak`, or directly in a shell that has sourced the colcon install.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import time
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, Iterator
+
+import numpy as np
+from live_graph import IMAGE, TRACKS, Bench, machine, make_parser, run, spread
+from soak_faults import FAULTS, throw
+from vision_msgs.msg import Detection2DArray
+
+from hstr_ros.errors import HstrError
+from hstr_ros.outputs import unused_name
+
+NODES = "fusion_node", "registration_node", "detection_node", "tracking_node"
+SETTLING = 300  # seconds, by which every fault has been thrown in once
+MEMORY_GROWTH = 0.05
+LATENCY_GROWTH = {50: (0.2, 0.002), 99: (0.5, 0.01)}  # for each percentile: a share, and seconds
+RECOVERY = 10  # seconds from a fault's end, within which fusion must be back
+SETTLE = 0.5  # seconds of frames sent before and after those that are timed
+
+
+class Soak:
+    """Each round is a fault, the wait for a fused frame, and a calm in which all is measured."""
+
+    def __init__(self, bench: Bench, args: argparse.Namespace) -> None:
+        self.bench, self.args = bench, args
+        self.settling = min(SETTLING, args.seconds / 2)
+        self.rounds: list[dict[str, Any]] = []
+        self._latencies: list[dict[str, list[float]]] = []  # for each round
+        self._start, self._random = time.monotonic(), np.random.default_rng(args.seed)
+
+    @property
+    def elapsed(self) -> float:
+        return time.monotonic() - self._start
+
+    def faults(self) -> Iterator[str]:
+        while True:
+            yield from self._random.permutation(FAULTS).tolist()
+
+    def round(self, fault: str) -> None:
+        bench, spell = self.bench, max(self.settling / len(FAULTS) / 3, 0.5)
+        throw(fault, bench, spell, self._random)
+        bench.forget()
+        ended = time.monotonic()
+        bench.play(RECOVERY, until=bench.fused)
+        recovery = time.monotonic() - ended if bench.fused() else None
+        reasons = [status.reason for status in bench.statuses.values() if status.reason]
+        bench.play(SETTLE)
+
+        bench.forget()
+        start, before = time.monotonic(), self._totals()
+        bench.play(spell)
+        seconds, after, calm = time.monotonic() - start, self._totals(), dict(bench.sent)
+        bench.play(SETTLE)
+        bench.sent = calm
+        latencies = {topic: bench.latencies(topic) for topic in (IMAGE, TRACKS)}
+        counts = {topic: len(each) for topic, each in latencies.items()}
+        self._latencies.append(latencies)
+        self.rounds.append(
+            {
+                "time": self.elapsed,
+                "fault": fault,
+                "recovery_s": recovery,
+                "last_reason": reasons[-1] if reasons else "",
+                "calm_s": seconds,
+                "frames": {"in": len(calm), "fused": bench.fused(), **counts},
+                "latency_ms": {t: 1000 * np.median(x) if x else None for t, x in latencies.items()},
+                "megabytes": {name: node.megabytes() for name, node in bench.nodes.items()},
+                "heap_megabytes": {n: node.megabytes("RssAnon") for n, node in bench.nodes.items()},
+                **{k: {n: x - before[k].get(n, 0) for n, x in v.items()} for k, v in after.items()},
+            }
+        )
+
+    def _totals(self) -> dict[str, dict[str, float]]:
+        cpu = {name: node.cpu_seconds() for name, node in self.bench.nodes.items()}
+        traffic = {**self.bench.cameras.bytes, **self.bench.bytes}
+        return {"cpu_s": {**cpu, "soak": time.process_time()}, "bytes": traffic}
+
+    def judge(self) -> tuple[list[str], list[str]]:
+        """The table's lines, and the failures."""
+        times = np.array([each["time"] for each in self.rounds])
+        early = times <= max(self.settling, times[0])
+        late = times >= times[-1] - self.settling
+        calm = sum(each["calm_s"] for each in self.rounds)
+
+        def total(field: str, key: str) -> float:
+            return sum(each[field].get(key, 0) for each in self.rounds)
+
+        mark, failures = f"{self.settling:g} s", []
+        lines = [f"{'':24}{'MB at ' + mark:>14}{'at the end':>12}{'most':>8}{'cores':>8}"]
+        for name in self.bench.nodes:
+            # A level is the median of a fifth of the settling time: a minute.
+            sizes = np.array([each["megabytes"][name] for each in self.rounds])
+            levels = [
+                np.median(sizes[(times > t - self.settling / 5) & (times <= t)]) for t in times
+            ]
+            first, *later = levels[early.sum() - 1 :]
+            last, most = levels[-1] / first - 1, max([first, *later]) / first - 1
+            cores = total("cpu_s", name) / calm
+            lines.append(f"{name:24}{first:14.0f}{last:+12.1%}{most:+8.1%}{cores:8.2f}")
+            if most > MEMORY_GROWTH:
+                failures.append(f"{name}'s memory grew by {most:.1%}")
+        lines.append(f"{'cameras and listener':58}{total('cpu_s', 'soak') / calm:8.2f}")
+
+        sent = total("frames", "in")
+        for topic in IMAGE, TRACKS:
+            first, last = (
+                [x for each, used in zip(self._latencies, part) if used for x in each[topic]]
+                for part in (early, late)
+            )
+            lines.append(f"{topic:24}{total('frames', topic) / sent:.1%} of {sent} calm frames")
+            lines += [f"  {'first ' + mark:22}{spread(first)}", f"  {'last':22}{spread(last)}"]
+            if not (first and last) or any(
+                np.percentile(last, rank) > (1 + share) * np.percentile(first, rank) + seconds
+                for rank, (share, seconds) in LATENCY_GROWTH.items()
+            ):
+                failures.append(f"the latency of {topic} is not flat")
+        lines.append(f"{'fused':24}{total('frames', 'fused') / sent:.1%}")
+
+        stuck = [each["fault"] for each in self.rounds if each["recovery_s"] is None]
+        failures += [
+            f"no fused frame within {RECOVERY} s of: {name}" for name in sorted(set(stuck))
+        ]
+        waits = [(each["recovery_s"] or RECOVERY, each["fault"]) for each in self.rounds]
+        lines.append(
+            f"{'faults':24}{len(waits)}; fused again after {np.median([w for w, _ in waits]):.2f} s"
+            " (median), {:.2f} s at worst ({})".format(*max(waits))
+        )
+        for topic in self.rounds[-1]["bytes"]:
+            listened = self.bench.listened[topic]
+            rate = self.bench.bytes[topic] / listened if listened else total("bytes", topic) / calm
+            lines.append(f"{topic:24}{8 * rate / 1e6:.3g} Mbit/s")
+        return lines, failures
+
+
+def main(stack: ExitStack) -> int:
+    parser = make_parser(__doc__, seconds=3600)
+    parser.add_argument("--out", type=Path, help="a new folder for soak.json and the nodes' logs")
+    parser.add_argument("--seed", type=int, default=0, help="of the faults' order")
+    args = parser.parse_args()
+    out = args.out or unused_name("hstr_soak")
+    if out.exists():
+        raise HstrError(f"{out} already exists: choose another name")
+    out.mkdir(parents=True)
+    bench = Bench(stack, f"/soak_{os.getpid()}", out.resolve())
+    bench.start_cameras(args)
+    bench.listen(Detection2DArray, "hstr/detections")
+    bench.listen(Detection2DArray, TRACKS)
+    bench.start(NODES[:1], [f"scale:={args.scale}", *args.parameters])
+    bench.start(NODES[1:], args.parameters)
+    bench.warm_up()
+    soak, table, failures, crashes = Soak(bench, args), [], [], []
+
+    def write(finished: bool) -> None:
+        report = {"version": 1, "machine": machine(), "settings": vars(args), "finished": finished}
+        report.update(table=table, failures=crashes + failures, rounds=soak.rounds)
+        (out / "soak.partial").write_text(json.dumps(report, indent=1, default=str))
+        (out / "soak.partial").replace(out / "soak.json")
+
+    print(
+        f"Soaking for {args.seconds:g} s. {out / 'soak.json'} holds the figures so far.", flush=True
+    )
+    try:
+        for fault in soak.faults():
+            soak.round(fault)
+            table, failures = soak.judge()
+            write(finished=False)
+            if soak.elapsed >= args.seconds:
+                break
+    except HstrError as error:
+        crashes.append(f"during {fault}, {error}")
+    else:
+        for name, node in bench.nodes.items():
+            if node.stop() or "Traceback" in node.log:
+                crashes.append(f"{name} did not run and end cleanly: see {out / name}")
+    write(finished=True)
+    print(
+        "{}x{} at {:g} Hz for {:.0f} s, on {}".format(
+            *args.size, args.rate, soak.elapsed, machine()
+        )
+    )
+    print(*table, *[f"FAILED: {each}" for each in crashes + failures] or ["Passed."], sep="\n")
+    return int(bool(crashes or failures))
+
+
+if __name__ == "__main__":
+    run(main)
