@@ -186,6 +186,18 @@ def test_simulate_writes_both_cameras_and_the_truth(simulated):
         assert headers(images) == headers(infos)
 
 
+def test_simulate_records_references_late_and_by_their_own_clock(tmp_path):
+    rig = "--layout tiles --late 0.1 --clock-offset -0.4 --frames 6 --size 96x64"
+    assert main(["simulate", *rig.split(), "--out", str(tmp_path / "bag")]) == 0
+    with open_bag(tmp_path / "bag") as bag:
+        pictures = list(Recording(bag).pictures())
+    references = [each for each in pictures if each.camera]
+    assert len({each.camera for each in references}) == len(references) == 4
+    for each in references:
+        assert each.stamp - pictures[0].stamp == pytest.approx(-0.4)
+        assert each.origin.time - pictures[0].origin.time == 10**8
+
+
 def test_fuse_writes_a_sharp_frame_for_each_low_one(simulated, tmp_path):
     assert main(["fuse", str(simulated), "--out", str(tmp_path / "out")]) == 0
     source, topics = read_all(simulated), read_all(tmp_path / "out")

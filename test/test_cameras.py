@@ -63,3 +63,10 @@ def test_flags_choose():
 
 def test_the_info_is_the_images_sibling():
     assert info_topic("/a/b/image_raw") == info_topic("a/b/image/compressed") == "/a/b/camera_info"
+
+
+def test_numbered_references_are_found_beside_the_first():
+    names = ["/reference/image_raw", "/reference_2/image_raw", "/reference_3/image_raw"]
+    streams = [fast("/low/image_raw"), *map(sharp, names[::-1]), sharp("/pilot/image_raw")]
+    assert choose_cameras(streams) == ("/low/image_raw", names)
+    assert choose_cameras(streams, references=names[:1])[1] == names[:1]

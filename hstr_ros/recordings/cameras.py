@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import posixpath
+import re
 from typing import NamedTuple, Sequence
 
 from hstr_ros.errors import HstrError
@@ -77,7 +78,15 @@ def choose_cameras(
         pairs = [pair for pair in pairs if _fit(*pair) == best]
     if len(pairs) != 1:
         raise _refusal("cannot tell which two cameras to fuse", streams)
-    return pairs[0][0].topic, [stream.topic for stream in given or pairs[0][1:]]
+    found = [pairs[0][1], *_numbered_after(pairs[0][1], free)]
+    return pairs[0][0].topic, [stream.topic for stream in given or found]
+
+
+def _numbered_after(first: Stream, streams: Sequence[Stream]) -> list[Stream]:
+    """reference_2 and so on, beside a camera named reference."""
+    folder, last = posixpath.split(raw_topic(first.topic))
+    pattern = rf"{re.escape(folder)}_\d+/{re.escape(last)}"
+    return sorted(stream for stream in streams if re.fullmatch(pattern, raw_topic(stream.topic)))
 
 
 def _cameras(streams: Sequence[Stream]) -> list[Stream]:

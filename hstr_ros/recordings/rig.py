@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from typing import Any, Iterable, Iterator, NamedTuple
+from typing import Any, Iterable, Iterator, Mapping, NamedTuple
 
 import cv2
 import numpy as np
@@ -38,6 +38,7 @@ class Shot(NamedTuple):
     low: np.ndarray
     reference: np.ndarray | None  # what the first reference camera took, whenever that arrives
     arrived: tuple[Delivery, ...] = ()  # from any reference camera, since the last shot
+    lenses: Mapping[str, Lens | None] = {}  # as `SimulatedRig.lenses` gives them
 
 
 class SimulatedRig(RigSettings):
@@ -60,7 +61,7 @@ class SimulatedRig(RigSettings):
         moments = self._moments(itertools.chain([first], frames), rate, size)
         if self.phase or self.rolling_shutter or self.exposure:
             moments = with_velocity(moments)
-        cameras = reference_cameras(self, size)
+        cameras, lenses = reference_cameras(self, size), self.lenses(size)
         lag = self.phase / rate
         under_way: list[Delivery] = []
         last_arrival = dict.fromkeys(cameras, 0.0)
@@ -78,7 +79,7 @@ class SimulatedRig(RigSettings):
             arrived = tuple(each for each in under_way if each.arrival <= moment.time + 1e-9)
             del under_way[: len(arrived)]
             truth, low = self._low(moment, size, rng)
-            yield Shot(moment.time, truth, low, taken.get("reference"), arrived)
+            yield Shot(moment.time, truth, low, taken.get("reference"), arrived, lenses)
 
     def homography(self, size: Size, camera: str = "reference", time: float = 0) -> np.ndarray:
         """The true map from reference pixels to low pixels, for a truth of this size."""
