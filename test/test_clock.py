@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from hstr_ros.fusion import clock
 from hstr_ros.fusion.clock import Clock
 from hstr_ros.fusion.history import History, Low
-from hstr_ros.images import resize_matrix
+from hstr_ros.images import bicubic, resize_matrix
 from hstr_ros.registration.geometry import translation
 
 SHARP, LOW = (192, 112), (96, 56)
@@ -118,6 +118,6 @@ def test_odd_sizes_homographies_and_stamps_do_no_harm(sharp, low, homography, st
     for index in range(50):
         image = rng.integers(0, 256, (*low, 3), np.uint8)
         history.add(Low(image, image[..., 0].copy(), step * index))
-        reference = cv2.resize(image, sharp[::-1])
+        reference = bicubic(image, sharp[::-1])
         estimate.update(reference, step * index + 0.25, homography, history)
     assert estimate.offset == 0.25

@@ -20,7 +20,7 @@ from hstr_ros.images import size_of
 from hstr_ros.registration.geometry import plausible
 
 SPACING = 0.2  # seconds between the references that are probed
-VOTES, STEADY_PROBES, MAX_PROBES = 3, 5, 9  # for a verdict by misfit; by steadiness; in one round
+VOTES, STEADY_PROBES, MAX_PROBES = 3, 6, 10  # for a verdict by misfit; by steadiness; in one round
 FIRST_REST, LONGEST_REST = 6.0, 30.0  # seconds between rounds
 DIP = 0.8  # of the misfit on either side, below which a frame stands out
 NOISE = 0.004  # of misfit, which resampling alone can add
@@ -132,7 +132,9 @@ def _by_steadiness(probes: Sequence[Probe], offset: float, period: float) -> flo
     best = int(ratio.argmin())
     # A valley with a wall on each side, and the only one: a regular sway has one for each period.
     valley = np.flatnonzero(ratio < min(2 * ratio[best], 2 * STEADY))
-    if ratio[best] > STEADY or there[best] > STILL or np.ptp(valley) >= len(valley):
+    # For a moment a gimbal can mimic an offset, so the fewer the probes, the better it must fit.
+    allowed = STEADY * (len(probes) / MAX_PROBES) ** 3
+    if ratio[best] > allowed or there[best] > STILL or np.ptp(valley) >= len(valley):
         return None
     if not np.isfinite(np.pad(ratio, 1, constant_values=math.inf)[valley[[0, -1]] + (0, 2)]).all():
         return None

@@ -80,7 +80,7 @@ class Probe:
             np.clip(each, 0, size).astype(int) for each in (outline.min(0), outline.max(0))
         )
         box = int(last[0] - first[0]), int(last[1] - first[1])
-        if math.prod(box) < MIN_AREA or min(box) < 8:
+        if math.prod(box) < MIN_AREA or min(*box, *own) < 8:
             return
         matrix = translation(*-first) @ matrix
         fine = 4 * box[0], 4 * box[1]
@@ -91,7 +91,9 @@ class Probe:
         mask = cv2.fillConvexPoly(
             np.zeros(box[::-1], np.uint8), (outline - first).astype("i4"), (1,)
         )
-        self._mask = cv2.erode(mask, np.ones((2 * RIM + 1,) * 2, np.uint8), borderValue=(0,))
+        self._mask: np.ndarray = cv2.erode(
+            mask, np.ones((2 * RIM + 1,) * 2, np.uint8), borderValue=(0,)
+        )
         self._points = project(matrix, (corners(own) + centre(own)) / 2)
         self._radius = max(box) / 2
         self._to_unit = scaling(1 / self._radius) @ translation(*-centre(box))

@@ -225,7 +225,7 @@ def _by_overlay(
     same_view = resize_matrix(size, whole[1].size)
     if _contradicted(*scene, same_view):
         return None
-    fit = strongest(filter(_holds, refine(*whole, same_view)))
+    fit = strongest(each for each in refine(*whole, same_view) if _holds(each))
     return fit if fit and (held is None or separation(fit.homography, held, size) < 1) else None
 
 
