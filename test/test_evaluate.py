@@ -54,7 +54,7 @@ def test_metrics_agree_with_scikit_image(width, height, noise):
     expected = structural_similarity(
         image, truth, channel_axis=2, gaussian_weights=True, use_sample_covariance=False
     )
-    assert ssim(image, truth) == pytest.approx(expected, abs=1e-9)
+    assert ssim(image, truth) == pytest.approx(expected, abs=1e-5)
     assert psnr(image, truth) == pytest.approx(peak_signal_noise_ratio(truth, image))
     assert (psnr(truth, truth), ssim(truth, truth)) == (MAX_PSNR, pytest.approx(1))
 
@@ -152,8 +152,8 @@ def test_visdrone_is_scored_on_its_validation_part(tmp_path):
 @pytest.mark.parametrize(
     "line, cause",
     [
-        ("bag", "is a bag"),
-        ("bag/0.mcap", "is a bag"),
+        ("bag", "0.mcap"),
+        ("sets/tri --max-delay 1", "is for bags"),
         ("absent", "does not exist"),
         ("stills", "only stills"),
         ("sets", "name one's own folder"),

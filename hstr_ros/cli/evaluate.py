@@ -1,16 +1,23 @@
-"""Score a model on a data set, by the protocols of the HSTR-Net paper."""
+"""Report what fusion gains on a recorded flight, or score a model on a data set.
+
+A bag needs no ground truth: each reference in turn is held out, and is the truth for its moment.
+"""
 
 from __future__ import annotations
 
 import argparse
+import math
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from hstr_ros.cli import options
+from hstr_ros.cli import evaluate_bag, options
 from hstr_ros.errors import HstrError
 
 if TYPE_CHECKING:
     import numpy as np
+
+_ONLY_FOR_DATASETS = "protocol clips frames size"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -18,11 +25,19 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add(
         "source",
         type=Path,
-        metavar="DATASET",
-        help="Vimeo90K, VisDrone, RealMCVSR, CameraFusion, "
+        metavar="SOURCE",
+        help="a bag; or Vimeo90K, VisDrone, RealMCVSR, CameraFusion, "
         "registered pairs, a video, or a folder of videos or frames",
     )
     add("--out", type=Path, required=True, metavar="DIR", help="a new folder for the report")
+    add(
+        "--min-gain",
+        type=options.at_least(-100),
+        metavar="DB",
+        help="exit with status 1 unless the first model gains this much over bicubic",
+    )
+    evaluate_bag.configure(parser)
+    add = parser.add_argument_group("data sets").add_argument
     add(
         "--protocol",
         choices=("single", "four-times", "interp", "dual", "dual-full"),
@@ -33,19 +48,39 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--clips", type=count, metavar="N", help="score only this many clips (default: all)")
     add("--frames", type=count, metavar="N", help="read only this many of each (default: all)")
     add("--size", type=options.size, metavar="WxH", help="resize the true frames to this")
-    options.add_model_options(parser)
 
 
-def run(args: argparse.Namespace) -> None:
-    from hstr_ros.evaluation.report import summary, write_report
-    from hstr_ros.outputs import new_output
+def run(args: argparse.Namespace) -> int:
     from hstr_ros.recordings.bag_reader import is_bag
 
-    if is_bag(args.source):
-        raise HstrError(
-            f"{args.source} is a bag, and bags cannot be scored yet: name a data set or a video, "
-            "or look at this one with `hstr fuse BAG --out fused.mp4`"
-        )
+    bag = is_bag(args.source)
+    _refuse(args, _ONLY_FOR_DATASETS if bag else evaluate_bag.ONLY_FOR_BAGS)
+    scores = (evaluate_bag.run(args) if bag else _run_dataset(args))["psnr"]
+    print(f"Wrote {args.out / 'report.html'} and report.json")
+    gain = -math.inf if scores["fused"] is None else scores["fused"] - scores["bicubic"]
+    if args.min_gain is not None and not gain >= args.min_gain:
+        found = f"the gain is {gain:+.2f} dB" if math.isfinite(gain) else "there is no score"
+        print(f"hstr evaluate: {found}, and --min-gain is {args.min_gain:g}", file=sys.stderr)
+        return 1
+    return 0
+
+
+def _refuse(args: argparse.Namespace, names: str) -> None:
+    for name in names.split():
+        if vars(args)[name]:
+            kind = "data sets" if names == _ONLY_FOR_DATASETS else "bags"
+            raise HstrError(
+                f"--{name.replace('_', '-')} is for {kind}, and {args.source} is not one: "
+                "leave it out"
+            )
+
+
+def _run_dataset(args: argparse.Namespace) -> dict[str, Any]:
+    from hstr_ros.evaluation.report import summary, write_report
+    from hstr_ros.outputs import new_output
+
+    if len(args.models) > 1 or args.scale == "auto":
+        raise HstrError("a data set takes one --model, and a number as --scale: run it for each")
     with new_output(args.out) as temporary:
         report, example = _score_dataset(args)
         write_report(temporary, report, example)
@@ -55,7 +90,7 @@ def run(args: argparse.Namespace) -> None:
         print(f"{name:8}", *(f"{figure:>11}" for figure in figures))
     if report["short_clips"]:
         print(f"Clips left out as too short: {report['short_clips']}")
-    print(f"Wrote {args.out / 'report.html'} and report.json")
+    return report
 
 
 def _score_dataset(args: argparse.Namespace) -> tuple[dict[str, Any], list[np.ndarray]]:

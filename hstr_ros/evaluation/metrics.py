@@ -37,13 +37,16 @@ def _inner(plane: np.ndarray) -> np.ndarray:
 
 
 def _plane_ssim(image: np.ndarray, truth: np.ndarray) -> np.ndarray:
-    def mean(plane: np.ndarray) -> np.ndarray:
-        return _inner(cv2.GaussianBlur(plane, (SSIM_WINDOW, SSIM_WINDOW), 1.5))
+    """From the sum and the difference, which keeps single precision exact enough."""
 
-    x, y = image.astype(float), truth.astype(float)
-    mean_x, mean_y = mean(x), mean(y)
-    product, squares = mean_x * mean_y, mean_x**2 + mean_y**2
-    c1, c2 = (0.01 * 255) ** 2, (0.03 * 255) ** 2
-    brightness = (2 * product + c1) / (squares + c1)
-    structure = (2 * (mean(x * y) - product) + c2) / (mean(x * x + y * y) - squares + c2)
-    return brightness * structure
+    def moments(plane: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        mean, square = (
+            _inner(cv2.GaussianBlur(x, (SSIM_WINDOW, SSIM_WINDOW), 1.5)) for x in (plane, plane**2)
+        )
+        return mean, square - mean**2
+
+    level, spread = moments(cv2.addWeighted(image, 1, truth, 1, -255, dtype=cv2.CV_32F))
+    bias, noise = moments(cv2.subtract(image, truth, dtype=cv2.CV_32F))
+    level, bias = (level + 255) ** 2 + 2 * (0.01 * 255) ** 2, bias**2
+    spread += 2 * (0.03 * 255) ** 2
+    return (level - bias) * (spread - noise) / ((level + bias) * (spread + noise))

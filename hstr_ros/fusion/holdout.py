@@ -5,20 +5,21 @@ The truth is made from those two frames alone, never from an output, so it favou
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
-from typing import Tuple
 
 import cv2
 import numpy as np
+from PIL import Image
 
 from hstr_ros.fusion import optics
 from hstr_ros.fusion.colour import ColourMatch
 from hstr_ros.fusion.flow import Flow
 from hstr_ros.fusion.reference import fit_to_output, magnification
+from hstr_ros.fusion.view import Window
 from hstr_ros.images import Size, size_of
+from hstr_ros.registration.geometry import pixel_places, translation
 from hstr_ros.registration.lens import Lenses, low_to_reference
-
-Window = Tuple[int, int, int, int]  # x, y, width and height, in low pixels
 
 MIN_PIXELS = 100  # of the low frame
 MIN_SHARE = 0.5  # of the overlap, in which the two frames must agree
@@ -32,6 +33,7 @@ _NOISE, _TOLERANCE = 3.0, 0.35  # a difference that counts: grey levels, plus a 
 @dataclass(frozen=True, eq=False)
 class Truth:
     sharp: np.ndarray  # the reference in the low camera's colours
+    density: float  # its pixels across a low pixel
     places: np.ndarray  # where each low pixel lies in `sharp`
     shading: np.ndarray  # what the colour match leaves at each low pixel, such as vignetting
     usable: np.ndarray  # 1 at low pixels that are inside the overlap and show the same in both
@@ -43,8 +45,10 @@ class Truth:
         """
         x, y, width, height = window or (0, 0, *size_of(self.usable))
         part = np.s_[y : y + height, x : x + width]
-        places = cv2.resize(self.places[part], size)
+        fine = math.ceil(0.8 * self.density * width / size[0])  # or it would alias
+        places = cv2.resize(self.places[part], (fine * size[0], fine * size[1]))
         image = _sample(self.sharp, places, cv2.INTER_LANCZOS4)
+        image = cv2.resize(image, size, interpolation=cv2.INTER_AREA)
         image = cv2.add(image, cv2.resize(self.shading[part], size), dtype=cv2.CV_8U)
         inner = cv2.erode(self.usable[part], None, borderValue=0)  # type: ignore[call-overload]
         return image, cv2.resize(inner, size, interpolation=cv2.INTER_NEAREST)
@@ -54,14 +58,16 @@ def make_truth(
     reference: np.ndarray,
     low: np.ndarray,
     homography: np.ndarray,
-    scale: int = optics.CELL,
     lenses: Lenses = (None, None),
+    window: Window | None = None,
 ) -> Truth | None:
-    """None where the two overlap too little, or do not show the same."""
+    """For the low frame, or only a window of it. None if the two overlap or agree too little."""
     size, low_size = size_of(reference), size_of(low)
-    image, to_image = fit_to_output(reference, homography, low_size, scale)
+    x, y, width, height = window or (0, 0, *low_size)
+    low, grid = (each[y : y + height, x : x + width] for each in (low, pixel_places(low_size)))
+    to_window = translation(-x, -y) @ homography
+    image, to_image = fit_to_output(reference, to_window, (width, height), optics.CELL)
     density = 1 / max(magnification(homography @ np.linalg.inv(to_image), size_of(image)), 1e-3)
-    grid = np.dstack(np.meshgrid(*(np.arange(n, dtype=np.float32) for n in low_size)))
 
     def locate(flow: np.ndarray | float) -> tuple[np.ndarray, np.ndarray]:
         places = low_to_reference(grid + flow, homography, size, low_size, lenses)
@@ -88,7 +94,15 @@ def make_truth(
     usable = _agreement(low_grey, _grey(seen + shading), inside)
     if np.count_nonzero(usable) < max(MIN_PIXELS, MIN_SHARE * np.count_nonzero(inside)):
         return None
-    return Truth(sharp, places, _local_mean(difference, usable, 15), usable)
+    return Truth(sharp, density, places, _local_mean(difference, usable, 15), usable)
+
+
+def shown(image: np.ndarray, low_size: Size, window: Window, size: Size) -> np.ndarray:
+    """A picture of the low camera's whole view, as an output of `size` would show its `window`."""
+    left, top, width, height = np.multiply(window, 2 * size_of(image)) / (2 * low_size)
+    right, bottom = np.minimum((left + width, top + height), size_of(image))
+    box = left, top, right, bottom
+    return np.array(Image.fromarray(image).resize(size, Image.BICUBIC, box))  # type: ignore[attr-defined]
 
 
 def _sample(image: np.ndarray, places: np.ndarray, method: int = cv2.INTER_LINEAR) -> np.ndarray:

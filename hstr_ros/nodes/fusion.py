@@ -24,6 +24,7 @@ from hstr_ros.nodes.feed import Feed
 from hstr_ros.nodes.fusion_health import FusionHealth, Timing
 from hstr_ros.nodes.health import Faults
 from hstr_ros.nodes.publisher import DEPTH, CameraPublisher
+from hstr_ros.nodes.self_check import CheckedPlayer, SelfCheck
 from hstr_ros.nodes.supervisor import Supervisor, Unavailable
 from hstr_ros.nodes.topics import read_rig, reference_cameras
 from hstr_ros.nodes.versions import fingerprint
@@ -33,7 +34,7 @@ from hstr_ros.recordings.playback import Picture, Player, upscale
 
 SETTINGS = (
     "references image_transport model weights backend rig scale max_output roi "
-    "max_age max_delay max_backlog max_stall"
+    "max_age max_delay max_backlog max_stall self_check"
 )
 FAILURES = "the backend failed", "the network's result"  # how the Fuser's reasons for them begin
 HEAD_START = 1.0  # seconds that the model gets to load, before frames go out without it
@@ -53,6 +54,7 @@ class FusionNode(HstrNode):
         names, self._rig = reference_cameras(self), read_rig(self)
         self._timeline = Timeline(self.setting("max_delay"))
         self._scale, self._auto_scale = self.setting("scale"), max(SCALES)
+        self._check = SelfCheck(partial(self.setting, "self_check"), self.create_worker)
         self._model = Supervisor(self._load)
         self._lows: Backlog[Turn] = Backlog(MAX_HELD)
         self._references: Backlog[Turn] = Backlog(QUEUED_REFERENCES * len(names))
@@ -93,6 +95,7 @@ class FusionNode(HstrNode):
             *(camera.diagnose() for camera in (self._low, *(each.camera for each in self._feeds))),
             self._health.diagnose(self._lows.dropped, values),
             self._health.diagnose_time(self._timeline),
+            self._check.diagnose(),
         ]
 
     # On the executor's thread
@@ -191,7 +194,7 @@ class FusionNode(HstrNode):
 
     # On the supervisor's thread
 
-    def _load(self) -> Player:
+    def _load(self) -> CheckedPlayer:
         fuser = Fuser(
             model=self.setting("model"),
             weights=self.setting("weights") or None,
@@ -200,20 +203,20 @@ class FusionNode(HstrNode):
             max_output=self._bound("max_output"),
             rig=self._rig,
         )
-        return Player(fuser, self._timeline)
+        return CheckedPlayer(fuser, self._timeline, self._check)
 
     def _add_references(self, before: int, player: Player) -> None:
         for _, entry in self._references.take_while(lambda each: each.number < before):
             with self._faults.guard(f"a frame from {entry.camera}"):
                 player.add_reference(entry)
 
-    def _fuse(self, low: Turn, player: Player) -> Frame:
+    def _fuse(self, low: Turn, player: CheckedPlayer) -> Frame:
         # A frame that is merely late must not look ahead: two sides cost more time and memory.
         self._add_references(low.number, player)
         player.enter(low.entry.lap)
         fuser, fresh = player.fuser, self._fed != (player, low.entry.lap)
         self._fed = player, low.entry.lap
-        for feed in self._feeds:
+        for feed in self._feeds if fresh or not player.checking else ():
             feed.give_homographies(fuser, size_of(low.entry.item.image), fresh, self._faults)
         fuser.max_age = self.setting("max_age")
         fuser.roi, fuser.max_output = self._bound("roi"), self._bound("max_output")

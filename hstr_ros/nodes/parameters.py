@@ -51,6 +51,12 @@ SETTINGS = {
         parts=("x", "y", "width", "height"),
     ),
     "max_age": Setting(2.5, "Seconds for which a reference may be used.", (0.01, 60), live=True),
+    "self_check": Setting(
+        10.0,
+        "Seconds between checks against a held-out reference. 0 for none.",
+        (0, 3600),
+        live=True,
+    ),
     "max_stall": Setting(
         1.0,
         "Seconds without an answer from the model, after which frames go out as plain upscales.",

@@ -1,0 +1,124 @@
+"""Play one recording through several Fusers at once, and keep references from some of them."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter, deque
+from typing import Iterable, Iterator, Sequence
+
+from hstr_ros.evaluation.flight.pairing import Step
+from hstr_ros.fusion.fuser import Frame, Fuser
+from hstr_ros.fusion.timeline import Entry, Timeline
+from hstr_ros.recordings.playback import Player
+
+SPARSE = 4  # references to each one that a SparseExam gets
+
+
+class Stream:
+    """A Fuser fed in the order of recording, as the node would feed it."""
+
+    def __init__(self, fuser: Fuser, max_delay: float = 0) -> None:
+        self.fuser = fuser
+        self.seconds = 0.0  # that the last frame took, with the references before it
+        self._timeline = Timeline(max_delay)
+        self._player = Player(fuser, self._timeline)
+        self._due: deque[tuple[Entry, list[Entry]]] = deque()
+        self._preparing = 0.0
+
+    def add(self, step: Step) -> None:
+        picture = step.picture._replace(origin=step)
+        self._queue(self._timeline.add(picture.camera, picture.stamp, step.time, picture))
+
+    def flush(self) -> None:
+        self._queue(self._timeline.flush())
+
+    def advance(self) -> bool:
+        """Take in the references that are due. True if a low frame is due after them."""
+        start = time.perf_counter()
+        while self._due and self._due[0][0].camera is not None:
+            self._player.add_reference(self._due.popleft()[0])
+        self._preparing += time.perf_counter() - start
+        return bool(self._due)
+
+    def fuse(self) -> tuple[Step, Frame]:
+        start, (entry, later) = time.perf_counter(), self._due.popleft()
+        frame = self._player.fuse(entry, later)
+        self.seconds, self._preparing = time.perf_counter() - start + self._preparing, 0.0
+        return entry.item.origin, frame
+
+    def _queue(self, entries: list[Entry]) -> None:
+        self._due.extend((entry, entries[index + 1 :]) for index, entry in enumerate(entries))
+
+
+class Alone(Stream):
+    """The same with no reference camera."""
+
+    def add(self, step: Step) -> None:
+        if step.picture.camera is None:
+            super().add(step)
+
+
+class Exam(Stream):
+    """Gets a reference only once the low frame taken with it has been fused.
+
+    So neither its pixels, nor a homography, colour or clock offset learned from them, can reach
+    that frame. Where there are several `folds`, each holds out its own share of the references.
+    """
+
+    def __init__(self, fuser: Fuser, max_delay: float = 0, fold: int = 0) -> None:
+        super().__init__(fuser, max_delay)
+        self._fold, self._folds = fold, folds(max_delay)
+        self._withheld: dict[Step, list[Step]] = {}
+        self._fused = -1
+
+    def holds_out(self, frame: Step) -> bool:
+        return frame.turn is not None and frame.turn % self._folds == self._fold
+
+    def add(self, step: Step) -> None:
+        if step.frame and self.holds_out(step.frame) and step.frame.index > self._fused:
+            self._withheld.setdefault(step.frame, []).append(step)
+        else:
+            super().add(step)
+
+    def fuse(self) -> tuple[Step, Frame]:
+        step, frame = super().fuse()
+        self._fused, lap = step.index, self._player.lap or 0
+        for each in self._withheld.pop(step, ()):
+            self._player.add_reference(Entry(each.picture, each.picture.camera, each.stamp, lap))
+        return step, frame
+
+
+class SparseExam(Exam):
+    """Gets few references, so that those between score frames of several ages."""
+
+    def __init__(self, fuser: Fuser) -> None:
+        super().__init__(fuser)
+        self._counts: Counter[str | None] = Counter()
+
+    def add(self, step: Step) -> None:
+        camera = step.picture.camera
+        if camera is None or self._counts[camera] % SPARSE == 0:
+            super().add(step)
+        self._counts[camera] += 1
+
+
+def folds(max_delay: float) -> int:
+    """A frame that looks ahead needs the next reference, so another Fuser must hold that out."""
+    return 2 if max_delay else 1
+
+
+def play(steps: Iterable[Step], streams: Sequence[Stream]) -> Iterator[tuple[Step, list[Frame]]]:
+    """Each low frame in turn, as every stream fused it."""
+
+    def due() -> Iterator[tuple[Step, list[Frame]]]:
+        while min(stream.advance() for stream in streams):
+            results = [stream.fuse() for stream in streams]
+            yield results[0][0], [frame for _, frame in results]
+
+    for step in steps:
+        for stream in streams:
+            stream.add(step)
+        yield from due()
+    for stream in streams:
+        stream.flush()
+    yield from due()
