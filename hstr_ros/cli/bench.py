@@ -47,7 +47,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--only",
         choices=PARTS,
         action="append",
-        help="fusion's, ROS's or perception's times, or the tracking or recall scores; may be repeated",
+        help="the times of fusion, ros or perception, or tracking or recall scores; repeatable",
     )
     add = parser.add_argument_group("scores on bicubic, fused video and the truth").add_argument
     count = options.at_least(1, int)

@@ -100,7 +100,7 @@ class Timeline:
                 self._first = stamp if looped else last
                 due = self._restart(stamp)
             step = stamp - last
-        elif step < 0:
+        elif step < 0 and stamp < last:
             self.faults["out_of_order"] += 1
         self._time, self._arrival, self._step = time, arrival, step if step > 0 else self._step
         self.waiting.add_low(time, Entry(item, None, time, self.lap))

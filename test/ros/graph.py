@@ -20,7 +20,7 @@ from builtin_interfaces.msg import Time
 from cv_bridge import CvBridge
 from diagnostic_msgs.msg import DiagnosticArray
 from hstr_ros.msg import FusionStatus
-from rcl_interfaces.srv import SetParameters
+from rcl_interfaces.srv import GetParameters, SetParameters
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.parameter import Parameter
 from rclpy.qos import QoSProfile, ReliabilityPolicy
@@ -227,12 +227,19 @@ class Output:
         self.images = graph.listen(Image, "hstr/image")
         self.infos = graph.listen(CameraInfo, "hstr/camera_info")
         self.statuses = graph.listen(FusionStatus, "hstr/status")
+        self._client = graph.node.create_client(GetParameters, "fusion_node/get_parameters")
 
     def __len__(self):
         return min(len(self.images), len(self.infos), len(self.statuses))
 
     def wait_for(self, count):
         self._graph.wait(lambda: len(self) >= count)
+
+    def refer(self, camera, image, header):
+        """Send a reference, and wait for the node's next answer, so that no frame overtakes it."""
+        camera.send(image, header)
+        self._graph.wait(self._client.service_is_ready)
+        self._graph.wait(self._client.call_async(GetParameters.Request()).done)
 
     def step(self, camera, image, header):
         """Send a low frame, and return its status."""
@@ -246,7 +253,9 @@ class Output:
         count = len(self)
         for index in indices:
             if index % 4 == 0:
-                reference.send(shots()[index].reference, header(index + shift + reference_shift))
+                self.refer(
+                    reference, shots()[index].reference, header(index + shift + reference_shift)
+                )
             self.step(low, shots()[index].low, header(index + shift))
         return [status.fused for status in self.statuses[count:]]
 

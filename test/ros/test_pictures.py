@@ -109,7 +109,7 @@ def test_the_scale_follows_the_reference_unless_it_is_set(graph):
     graph.start(NODE)
     output = Output(graph)
     low, reference = graph.cameras("low", "reference")
-    reference.send(bicubic(shots()[0].truth, (224, 128)), header(0))
+    output.refer(reference, bicubic(shots()[0].truth, (224, 128)), header(0))
     output.play(low, range(2))
     assert output.statuses[-1].fused and output.images[-1].width == 224
 
@@ -166,7 +166,7 @@ def test_four_distorted_cameras_named_in_the_launch_arguments_cover_the_view(gra
     graph.settle()
     for index, shot in enumerate(flight):
         for each in shot.arrived:
-            cameras[each.camera].send(each.image, header(index))
+            output.refer(cameras[each.camera], each.image, header(index))
         output.step(cameras["low"], shot.low, header(index))
     graph.wait(lambda: all(found))
     assert output.statuses[-1].coverage > 0.8 and gain(output.images[-1], flight[-1]) > 2

@@ -45,7 +45,7 @@ def test_cameras_that_stamp_nothing_are_registered_and_fused(graph):
     low, reference = graph.cameras("low", "reference", subscribers=2)
     for index, shot in enumerate(shots()):
         if index % 4 == 0:
-            reference.send(shot.reference, Header())
+            output.refer(reference, shot.reference, Header())
         output.step(low, shot.low, Header())
     assert all(status.fused for status in output.statuses)
     assert gain(output.images[-1], shots()[-1]) > 1
