@@ -35,7 +35,7 @@
   <exec_depend>python3-scipy</exec_depend>
   <exec_depend>python3-tqdm</exec_depend>
   <exec_depend>python3-yaml</exec_depend>
-  <!-- onnx, openvino and rosbags come from pip, at versions that keep the system's NumPy.
+  <!-- onnx, openvino, rosbags and simplejpeg come from pip, keeping the system's NumPy.
        See docs/ros.md. -->
 
   <test_depend>python3-hypothesis</test_depend>
