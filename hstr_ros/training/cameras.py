@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Callable
+
 import cv2
 import numpy as np
 
@@ -69,6 +71,9 @@ class LowCamera:
             truth = motion_blur(self._rng, truth)
         low = expose(self._rng, optics.reduce(truth, self._blur), self._noise)
         return jpeg(low, self._quality) if self._quality else low
+
+
+NewLowCamera = Callable[[Random, bool], LowCamera]
 
 
 def reference_camera(rng: Random, frames: list[np.ndarray], ideal: bool) -> list[np.ndarray]:

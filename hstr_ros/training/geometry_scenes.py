@@ -79,11 +79,13 @@ def _window(rng: Random, within: Box, share: float) -> Box:
     return Box(within.x + x, within.y + y, width, height)
 
 
-def simulated(rng: Random, film: Sequence[np.ndarray], third: bool) -> Iterator[Shot]:
+def simulated(
+    rng: Random, film: Sequence[np.ndarray], third: bool, low_camera: cameras.NewLowCamera
+) -> Iterator[Shot]:
     """Film true frames with a low camera and a narrow one. `third` adds a sharper one within."""
     size = size_of(film[0])
     ideal, whole = rng.random() < 0.25, Box(0, 0, *size)
-    camera, every = cameras.LowCamera(rng, ideal), int(rng.choice([2, 4, 4, 4, 8]))
+    camera, every = low_camera(rng, ideal), int(rng.choice([2, 4, 4, 4, 8]))
     to_low = resize_matrix(size, (size[0] // CELL, size[1] // CELL))
     if third:
         wide = _window(rng, whole, rng.uniform(0.85, 1))

@@ -31,14 +31,21 @@ _PATIENCE = 200  # flights in a row that give a stage nothing to learn from
 
 
 class GeometryTask:
-    def __init__(self, recipe: Recipe, footage: Footage, seed: list[int]) -> None:
-        self.recipe, self.footage = recipe, footage
+    def __init__(
+        self,
+        recipe: Recipe,
+        footage: Footage,
+        seed: list[int],
+        low_camera: cameras.NewLowCamera = cameras.LowCamera,
+        pool: int = _POOL,
+    ) -> None:
+        self.recipe, self.footage, self._low_camera = recipe, footage, low_camera
         self.rng = np.random.default_rng(seed)
         self._side = recipe.crop // CELL
         self._size = min(TILE, self._side + 32), min(TILE, self._side + 16)
         self._real = [c for c in footage.videos if isinstance(c, Frames) and c.narrow]
         self._least = {TWO_CAMERAS: 0, THIRD_CAMERA: 2, ADAPTATION: 1}[recipe.stage]  # cameras
-        self._pool: deque[Inputs] = deque(maxlen=_POOL)
+        self._pool: deque[Inputs] = deque(maxlen=pool)
         self._stream = self._scenes()
 
     @cached_property
@@ -62,7 +69,8 @@ class GeometryTask:
                 film = scenes.excerpt(rng, footage.clip(rng), size, times)
             else:
                 film = scenes.animate(rng, footage.still(rng), footage.still(rng), size, times)
-            yield geometry_scenes.simulated(rng, cameras.grade(rng, film), stage != TWO_CAMERAS)
+            film = cameras.grade(rng, film)
+            yield geometry_scenes.simulated(rng, film, stage != TWO_CAMERAS, self._low_camera)
 
     def _scenes(self) -> Iterator[Inputs]:
         studio, idle = geometry_scenes.Studio(self.latest), 0

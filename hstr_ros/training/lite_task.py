@@ -41,13 +41,20 @@ def psnr_loss(error: Tensor, lone: Tensor) -> Tensor:
 
 
 class LiteTask:
-    def __init__(self, recipe: Recipe, footage: Footage, seed: list[int]) -> None:
-        self.recipe, self.footage = recipe, footage
+    def __init__(
+        self,
+        recipe: Recipe,
+        footage: Footage,
+        seed: list[int],
+        low_camera: cameras.NewLowCamera = cameras.LowCamera,
+        pool: int = _POOL,
+    ) -> None:
+        self.recipe, self.footage, self._low_camera = recipe, footage, low_camera
         self.rng = np.random.default_rng(seed)
         self._side = recipe.crop // CELL
         self._size = CELL * (self._side + 24), CELL * (self._side + 8)  # room for flow to work in
         self._flow = Flow()
-        self._pool: deque[Batch] = deque(maxlen=_POOL)
+        self._pool: deque[Batch] = deque(maxlen=pool)
         self._stream = self._scenes()
 
     @cached_property
@@ -88,7 +95,7 @@ class LiteTask:
             frames[1] = frames[0].copy()
         lone, ideal = self._disturb(frames), rng.random() < 0.6
         references = cameras.reference_camera(rng, frames[1:], ideal)
-        return self._scene(frames[0], cameras.LowCamera(rng, ideal), references, SEEN, lone)
+        return self._scene(frames[0], self._low_camera(rng, ideal), references, SEEN, lone)
 
     def _carrying(self) -> Iterator[Batch]:
         """Frames whose first side is the network's own output for the one before.
@@ -99,7 +106,7 @@ class LiteTask:
         gap = int(rng.choice([0, 1, 2, 3, 4, 8], p=[0.08, 0.1, 0.2, 0.3, 0.27, 0.05]))
         film = self._film([gap * (index - count // 2) for index in range(count)])
         ideal = rng.random() < 0.2
-        camera, index = cameras.LowCamera(rng, ideal), 0
+        camera, index = self._low_camera(rng, ideal), 0
         scene = self._scene(film[0], camera, film[1:3], SEEN, np.zeros(film[0].shape[:2], bool))
         output = self._output(scene, sides=int(rng.random() < 0.15))
         for step in range(1, int(rng.choice([4, 7, 20], p=[0.6, 0.3, 0.1]))):
