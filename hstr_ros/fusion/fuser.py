@@ -179,9 +179,9 @@ class Fuser:
         picture, coverage, fault = self._run(frame, sides) if sides else (None, 0.0, "")
         fused = coverage >= MIN_COVERAGE
         for reference in references:
-            reference.misses = 0 if fused else reference.misses + 1
+            reference.misses = 0 if fused else reference.misses + (not fault)
         if picture is not None and fused and self._runner.carry_every and self._past.has_gaps:
-            backdrop = Backdrop(picture.copy(), frame)  # callers may draw on theirs
+            backdrop = Backdrop(self._runner.to_carry(picture, frame), frame)
         self._backdrop = backdrop
         if picture is not None and fused:
             age = whole.stamp - sides[0].stamp

@@ -18,6 +18,7 @@ from hstr_ros.fusion.reference import Prepared
 from hstr_ros.fusion.tiles import cut
 from hstr_ros.images import size_of
 
+_FADE = 0.25
 _NARROWER = 0.6  # the most that a third camera sees, as a share of the widest reference's view
 
 
@@ -37,6 +38,7 @@ class GeometryRunner:
         base, coverage = self._base.fuse(low, sides, blur, history)
         if sides and not self._geometric:  # the base is a geometric matcher too
             base, _ = self._base.fuse(low, [], blur, history)
+        self._last = base, blur
         width, height = size_of(low.image)
         full = cv2.resize(base, (CELL * width, CELL * height), interpolation=cv2.INTER_CUBIC)
         planes = {
@@ -47,14 +49,20 @@ class GeometryRunner:
         for camera, reference in zip(CAMERAS, _cameras(sides[0]) if coverage else ()):
             sheet = make_sheet(reference, low, self._flow)
             planes.update((camera + name, value) for name, value in sheet.items())
-        picture = self.refine(Inputs(planes, blur))
+        picture = self._refine(Inputs(planes, blur))
         if picture.shape != base.shape:  # only the change is resampled, and the base stays sharp
             change = cv2.subtract(picture, full, dtype=cv2.CV_16S)
             change = cv2.resize(change, size_of(base), interpolation=cv2.INTER_AREA)
             picture = cv2.add(base, change, dtype=cv2.CV_8U)
         return picture, coverage
 
-    def refine(self, inputs: Inputs) -> np.ndarray:
+    def to_carry(self, picture: np.ndarray, low: Low) -> np.ndarray:
+        """The base, faded towards a fresh upscale, or still ground would sharpen without end."""
+        base, blur = self._last
+        fresh = self.backend.fetch(self._base.upscale(low, blur))[0]
+        return cv2.addWeighted(base, 1 - _FADE, fresh, _FADE, 0)
+
+    def _refine(self, inputs: Inputs) -> np.ndarray:
         width, height = size_of(inputs.planes["low"])
         picture = np.empty((CELL * height, CELL * width, 3), np.uint8)
         for tile in cut((width, height), TILE, MARGIN):

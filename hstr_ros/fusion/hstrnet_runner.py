@@ -52,6 +52,9 @@ class HstrNetRunner:
         for graph in "prepare", "fuse", "mix":
             backend.warm(f"{graph}_x{scale}")
 
+    def to_carry(self, picture: np.ndarray, low: Low) -> np.ndarray:
+        return picture.copy()
+
     def fuse(
         self, low: Low, sides: Sequence[Prepared], blur: float, history: History
     ) -> tuple[np.ndarray, float]:

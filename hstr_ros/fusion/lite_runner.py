@@ -29,6 +29,9 @@ class LiteRunner:
     def _graph(self, sides: int) -> str:
         return f"fuse{sides}_x{self._scale}"
 
+    def to_carry(self, picture: np.ndarray, low: Low) -> np.ndarray:
+        return picture.copy()
+
     def fuse(
         self, low: Low, sides: Sequence[Prepared], blur: float, history: History
     ) -> tuple[np.ndarray, float]:

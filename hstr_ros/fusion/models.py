@@ -34,6 +34,9 @@ class Runner(Protocol):
         Raises FloatingPointError if the network gave NaN, which 8-bit pixels would hide.
         """
 
+    def to_carry(self, picture: np.ndarray, low: Low) -> np.ndarray:
+        """What to carry of the picture that it has just made. A new array: callers may draw."""
+
 
 def find_weights(model: str, path: str | Path | None) -> Weights:
     """`path` is a weights file, a training run's folder, or None for the shipped weights.

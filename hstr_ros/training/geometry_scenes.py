@@ -7,7 +7,6 @@ from typing import Any, Iterator, Mapping, NamedTuple, Sequence
 
 import cv2
 import numpy as np
-import torch
 
 from hstr_ros.fusion.fuser import Fuser
 from hstr_ros.fusion.geometry_frames import to_cells
@@ -23,7 +22,6 @@ from hstr_ros.registration import register
 from hstr_ros.registration.geometry import translation
 from hstr_ros.training import cameras
 from hstr_ros.training.scenes import Random, add_lone_objects
-from hstr_ros.training.team import Team
 from hstr_ros.weights import Weights
 
 _WINDOWS = 8  # from each real picture, which takes long to read and register
@@ -36,27 +34,25 @@ class Shot(NamedTuple):
 
 
 class Studio:
-    """Runs the network that is being trained, since a frame's base carries its earlier output."""
+    """A Fuser with a network's base. The stage is not run, since no later frame depends on it."""
 
     def __init__(self, network: Network) -> None:
-        self._network, self._tile = network, None
         tensors = {name: value.numpy() for name, value in network.state_dict().items()}
-        weights = Weights(network.name, network.settings, tensors, {})
-        self._fuser = Fuser(network.name, weights, "torch")
-        self._backend: Any = self._fuser.backend
-        self._backend.network.to(memory_format=torch.channels_last)
-        self._run, self._backend.run = self._backend.run, self._note
-        self._type = Team(torch.device("cpu")).mixed_type()
+        self._fuser = Fuser(
+            network.name, Weights(network.name, network.settings, tensors, {}), "torch"
+        )
+        self._tile: Mapping[str, np.ndarray] | None = None
+        self._run = self._fuser.backend.run
+        self._fuser.backend.run = self._note  # type: ignore[method-assign]
 
-    def _note(self, graph: str, inputs: Mapping[str, Any], keep: bool = False) -> Any:
-        stage = is_tiled(graph)
-        self._tile: Mapping[str, np.ndarray] | None = inputs if stage else None
-        with torch.autocast("cpu", self._type, stage and self._type != torch.float32):
+    def _note(self, graph: str, inputs: Mapping[str, Any], keep: bool = False) -> dict[str, Any]:
+        if not is_tiled(graph):
             return self._run(graph, inputs, keep)
+        self._tile = inputs
+        return {"image": inputs["low"].repeat(CELL, 1).repeat(CELL, 2), "level": 0}
 
     def play(self, shots: Iterator[Shot]) -> Iterator[Inputs]:
         """Each frame's inputs, with its targets among their planes. A frame is one tile."""
-        self._backend.network.load_state_dict(self._network.state_dict())
         self._fuser.reset()
         for index, (low, references, targets) in enumerate(shots):
             self._tile = None

@@ -50,7 +50,7 @@ class GeometryTask:
 
     @cached_property
     def latest(self) -> Any:
-        """The network that makes the scenes. A run replaces it with a copy of its own."""
+        """The network whose base makes the scenes. A run replaces it with a copy of its own."""
         return new_network(self.recipe)
 
     def _flights(self) -> Iterator[Iterator[geometry_scenes.Shot]]:
