@@ -12,7 +12,7 @@ BENCH := $(ROS) && PYTHONPATH="$$PYTHONPATH:$$PWD/test/standins" \
   FASTRTPS_DEFAULT_PROFILES_FILE="$$PWD/test/fastdds_loopback.xml" \
   ROS_AUTOMATIC_DISCOVERY_RANGE=LOCALHOST ROS_DOMAIN_ID="$${ROS_DOMAIN_ID:-87}" python
 
-.PHONY: demo test build lint bench-ros soak
+.PHONY: demo test build lint bench-ros soak two-computers
 
 demo: .venv/tools-installed
 	$(BIN)/hstr demo $(if $(VIDEO),"$(VIDEO)") $(ARGS)
@@ -35,6 +35,9 @@ bench-ros: build
 
 soak: build
 	$(BENCH) benchmarks/soak.py $(if $(VIDEO),"$(VIDEO)") $(ARGS)
+
+two-computers: build
+	$(BENCH) benchmarks/two_computers.py $(if $(VIDEO),"$(VIDEO)") $(ARGS)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -218,8 +218,8 @@ class Bench:
                 return
 
     def warm_up(self) -> None:
-        """Play until every topic flows, and a little longer."""
-        self.play(START_DEADLINE, until=lambda: all(self.received.values()))
+        """Play until every topic flows and frames are fused, and a little longer."""
+        self.play(START_DEADLINE, until=lambda: all(self.received.values()) and self.fused())
         if silent := [topic for topic, stamps in self.received.items() if not stamps]:
             logs = "".join(node.log[-1000:] for node in self.nodes.values())
             raise HstrError(f"nothing came on {', '.join(silent)}:\n{logs}")

@@ -2,7 +2,7 @@
 <!-- Fast DDS with room for large images. Its default shared memory is 512 kB, less than one frame.
      The publisher needs this most, so start the camera driver with it:
        export FASTRTPS_DEFAULT_PROFILES_FILE=/absolute/path/to/this/file
-     Discovery and traffic with other computers stay as they are by default. -->
+     Discovery of other computers stays as it is by default. -->
 <dds xmlns="http://www.eprosima.com/XMLSchemas/fastRTPS_Profiles">
   <profiles>
     <transport_descriptors>
@@ -17,6 +17,8 @@
         <!-- Linux caps these at net.core.wmem_max and net.core.rmem_max. -->
         <sendBufferSize>16777216</sendBufferSize>
         <receiveBufferSize>16777216</receiveBufferSize>
+        <!-- Otherwise a subscriber behind a full link holds up the publisher, and all the others. -->
+        <non_blocking_send>true</non_blocking_send>
       </transport_descriptor>
     </transport_descriptors>
     <participant profile_name="large_images" is_default_profile="true">
