@@ -99,7 +99,7 @@ class FusionHealth:
         return status("time", OK, "the stamps are in order", values)
 
     def _timing_values(self) -> dict[str, float]:
-        values = {}
+        values: dict[str, float] = {}
         for name, seconds in zip(Timing._fields, np.transpose(self._timings.copy())):
             if name == "capture_latency":
                 seconds = seconds[(seconds >= 0) & (seconds < SAME_CLOCK)]

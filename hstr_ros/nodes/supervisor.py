@@ -83,7 +83,7 @@ class Supervisor(Generic[Model]):
         self._thread.join(STOP_TIMEOUT)
 
     def _start(self) -> None:
-        self._failures = 0
+        self._failures: int = 0
         self._jobs: SimpleQueue[Any] = SimpleQueue()
         self._durations: deque[float] = deque(maxlen=8)
         self._thread = threading.Thread(target=_serve, args=[self._jobs], name=BUSY, daemon=True)
