@@ -19,6 +19,7 @@ COMMANDS = [
     "simulate",
     "fuse",
     "train",
+    "adapt",
     "evaluate",
     "export",
     "check",
