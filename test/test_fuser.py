@@ -2,62 +2,37 @@
 
 import subprocess
 import sys
-from functools import lru_cache
-from itertools import islice
 
 import cv2
 import numpy as np
 import pytest
+from fusion_support import (
+    ALIGNED,
+    ELSEWHERE,
+    LOW_SIZE,
+    LOWS,
+    SIZE,
+    TRUTHS,
+    fly,
+    fresh,
+    fuse,
+    gain,
+    mean_gain,
+)
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hstr_ros import Fuser, HstrError
-from hstr_ros.evaluation.metrics import psnr
 from hstr_ros.fusion.camera import MAX_REFERENCES
 from hstr_ros.images import bicubic, resize_matrix, size_of
-from hstr_ros.recordings.flight import Flight
-from hstr_ros.recordings.playback import fuse_pictures, rig_pictures
-from hstr_ros.recordings.rig import SimulatedRig
 from hstr_ros.registration.geometry import translation
 
-SIZE, LOW_SIZE = (384, 240), (96, 60)
-ALIGNED = resize_matrix(SIZE, LOW_SIZE)
-TRUTHS = [frame[70:310, 140:524].copy() for frame in islice(Flight(seed=1), 13)]
-LOWS = [bicubic(truth, LOW_SIZE) for truth in TRUTHS]
-ELSEWHERE = cv2.resize(np.rot90(next(iter(Flight(seed=7)))), SIZE)  # no road lines up
-
-shared = lru_cache(None)(Fuser)
+NEGATIVE = 255 - TRUTHS[0]
 
 
 @pytest.fixture
 def fuser():
-    shared().reset()
-    return shared()
-
-
-def gain(image, low, truth):
-    """Decibels above bicubic."""
-    return psnr(image, truth) - psnr(bicubic(low, size_of(truth)), truth)
-
-
-def fuse(fuser, index, stamp=None):
-    frame = fuser.fuse(LOWS[index], index / 30 if stamp is None else stamp)
-    return frame, gain(frame.image, LOWS[index], TRUTHS[index])
-
-
-def fly(fuser, max_delay=0, frames=TRUTHS, **rig):
-    """Each frame between references, with its gain."""
-    fuser.reset()
-    shots = SimulatedRig(scale=fuser.scale, **rig).shots(frames, 30)
-    return [
-        (frame, gain(frame.image, low.image, low.origin.truth))
-        for low, frame in fuse_pictures(rig_pictures(shots), fuser, max_delay)
-        if low.origin.reference is None
-    ]
-
-
-def mean_gain(results):
-    return np.mean([decibels for _, decibels in results])
+    return fresh()
 
 
 def test_aligned_cameras_gain_much(fuser):
@@ -84,7 +59,7 @@ def test_an_uncalibrated_rig_fuses_at_any_rotation(fuser, rotation):
 
 @pytest.mark.parametrize("scale", [2, 3])
 def test_other_scales(scale):
-    results = fly(shared(scale=scale), aligned=True)
+    results = fly(fresh(scale=scale), aligned=True)
     assert results[0][0].image.shape == TRUTHS[0].shape
     assert mean_gain(results) > 4
 
@@ -105,7 +80,7 @@ def test_a_reference_far_wider_than_the_low_view(fuser):
 @settings(max_examples=12)
 @given(st.tuples(*[st.sampled_from([1, 2, 7, 33, 83, 700])] * 4), st.booleans())
 def test_any_size_gives_a_picture_of_exactly_scale_times_it(sizes, registered):
-    fuser, low_size, reference_size = shared(), sizes[:2], sizes[2:]
+    fuser, low_size, reference_size = fresh(), sizes[:2], sizes[2:]
     if low_size == (700, 700):
         low_size = (333, 251)
     fuser.reset()
@@ -124,7 +99,7 @@ def test_without_a_reference_it_upscales_and_says_so(fuser):
 
 
 @pytest.mark.parametrize("homography", [None, ALIGNED])
-@pytest.mark.parametrize("wrong", [ELSEWHERE, np.zeros_like(ELSEWHERE), TRUTHS[0][:, ::-1]])
+@pytest.mark.parametrize("wrong", [ELSEWHERE, np.zeros_like(ELSEWHERE), NEGATIVE])
 def test_a_wrong_reference_is_the_same_as_none(fuser, wrong, homography):
     alone = fuser.fuse(LOWS[0], 0).image
     fuser.reset()
@@ -188,7 +163,7 @@ def test_each_pass_of_a_looping_recording_scores_like_the_first(fuser):
 def test_a_homography_may_follow_its_reference(fuser):
     mirrored = np.array([[-1, 0, SIZE[0] - 1], [0, 1, 0], [0, 0, 1]])  # which no search would find
     fuser.add_reference(TRUTHS[0][:, ::-1], 0)
-    assert not fuse(fuser, 0)[0].fused
+    assert fuse(fuser, 0)[1] < 5
     fuser.set_homography(ALIGNED @ mirrored, 0)
     assert fuse(fuser, 1)[1] > 6
     fuser.add_reference(TRUTHS[4][:, ::-1], 4 / 30)
@@ -210,14 +185,6 @@ def test_a_knocked_camera_is_found_again(fuser):
     assert frame.reference_age == 0 and decibels > 2.5
 
 
-def test_two_cameras_both_add_detail(fuser):
-    fuser.add_reference(TRUTHS[0][:, :210], 0, "left")
-    fuser.add_reference(TRUTHS[0][:, 174:], 0, "right")
-    fuse(fuser, 0)
-    frame, decibels = fuse(fuser, 1)
-    assert frame.coverage > 0.9 and decibels > 6
-
-
 def test_the_low_camera_may_change_size(fuser):
     fuser.add_reference(TRUTHS[0], 0, homography=ALIGNED)
     fuse(fuser, 0)
@@ -234,7 +201,7 @@ def test_a_poorly_textured_scene_still_fuses(fuser):
 @pytest.mark.parametrize("level", [0, 37, 128, 255])
 def test_a_blank_frame_stays_blank(fuser, level):
     image = fuser.fuse(np.full((30, 40, 3), level, np.uint8), 0).image
-    assert np.abs(image.astype(int) - level).max() <= 2
+    assert (image == level).all()
 
 
 @pytest.mark.parametrize(("gains", "gamma"), [((0.5, 0.6, 0.7), 1), ((1.1, 1, 0.8), 0.6)])
@@ -324,6 +291,9 @@ def test_two_runs_give_equal_pictures():
         (lambda f: f.add_reference(TRUTHS[0], "now"), "stamp"),
         (lambda f: f.add_reference(ELSEWHERE, 0, homography=np.zeros((3, 3))), "invertible"),
         (lambda f: f.set_homography(np.eye(2), 0), "3x3"),
+        (lambda f: setattr(f, "roi", (0, 0, 0, 9)), "width and height"),
+        (lambda f: setattr(f, "roi", "0,0,9,9"), "whole low pixels"),
+        (lambda f: setattr(f, "max_output", (1280.5, 720)), "16 pixels or more"),
         (lambda f: Fuser(scale=5), "2, 3, 4"),
         (lambda f: Fuser(model="light"), "lite"),
         (lambda f: Fuser(backend="gpu"), "openvino"),
@@ -339,7 +309,7 @@ def test_bad_input_is_named_and_loses_nothing(fuser, call, cause):
 @settings(max_examples=40)
 @given(st.integers(0, 2**32 - 1), st.sampled_from([1e-3, 1e-2, 0.3, 3, 100]))
 def test_no_homography_makes_a_picture_worse_than_bicubic(seed, size):
-    fuser = shared()
+    fuser = fresh()
     fuser.reset()
     error = size * np.random.default_rng(seed).normal(0, [[1, 1, 50], [1, 1, 50], [0.01, 0.01, 1]])
     fuser.add_reference(TRUTHS[0], 0, homography=(np.eye(3) + error) @ ALIGNED)

@@ -14,6 +14,7 @@ from hstr_ros.fusion.clock import Clock
 from hstr_ros.fusion.colour import ColourMatch
 from hstr_ros.fusion.flow import Flow
 from hstr_ros.fusion.history import SAME_TIME, History, Low
+from hstr_ros.fusion.noise import HARMLESS, denoise
 from hstr_ros.fusion.pair import Pair
 from hstr_ros.fusion.placement import Placement
 from hstr_ros.fusion.reference import Prepared, Reference, magnification
@@ -179,34 +180,34 @@ class ReferenceCamera:
         One from the future borrows the last homography until its own low frame has come.
         """
         old, reached = reference.homography, history.has_reached(self.time(reference))
-        pair = None
+        latest, pair = history.frames[-1], None
+        stepped = bool(reference.matched_to and not reference.matched_to.is_exposed_like(latest))
         if not reference.settled and (reached or old is None):
             pair = self._locate(reference, history, view, reached)
-        elif reference.view == view:
+        elif reference.view == view and not stepped:
             return
         homography, prepared, reference.view = reference.homography, reference.prepared, view
         if homography is None:
             reference.prepared = None
             return
-        whole = history.nearest(self.time(reference))
+        own = history.nearest(self.time(reference))
+        whole = own if own.is_exposed_like(latest) else latest
         wants_blur = bool(pair and reached and (self._count < _FIRST or self._due(_BLUR_EVERY, 0)))
         self._count += bool(pair and reached)
         # What was made from a borrowed homography, or for a window near by, stands.
-        stands = (
-            prepared
-            and old is not None
-            and separation(homography, old, size_of(reference.image)) <= 2
-            and view.is_near(reference.cut_for or view)
-        )
-        if wants_blur or not stands:
-            pair = pair or self._pair(reference, homography, whole, view)
-            reference.prepared = self._make(self.time(reference), pair, wants_blur)
-        if prepared and old is not None and stands:
-            low = view.of(whole)
-            motion = low.window @ homography @ np.linalg.inv(prepared.low.window @ old)
-            reference.prepared = prepared.moved(motion, low)
-        else:
-            reference.cut_for = view
+        if prepared and old is not None and reference.cut_for and not stepped:
+            shift = separation(homography, old, size_of(reference.image))
+            if shift <= 2 and view.is_near(reference.cut_for):
+                if pair and wants_blur:
+                    self._make(self.time(reference), pair, wants_blur)
+                low = view.of(whole)
+                motion = low.window @ homography @ np.linalg.inv(prepared.low.window @ old)
+                reference.prepared = prepared.moved(motion, low)
+                return
+        if pair is None or whole is not own:
+            pair, wants_blur = self._pair(reference, homography, whole, view), False
+        reference.prepared = self._make(self.time(reference), pair, wants_blur)
+        reference.cut_for, reference.matched_to = view, whole
 
     def _due(self, every: int, phase: int) -> bool:
         return self._count % every == phase
@@ -258,4 +259,6 @@ class ReferenceCamera:
             self._blurs.append(measured)
         blur = self.blur or 0.0
         soft = optics.soften(sharp, blur, pair.density)
+        noise = pair.noise(sharp, soft)
+        sharp = denoise(sharp, soft, noise) if noise > HARMLESS else sharp
         return Prepared(time, sharp, soft, blur, to_low, pair.low, origin)

@@ -14,13 +14,9 @@ from hstr_ros.images import Size, resize_matrix, size_of
 from hstr_ros.registration.geometry import corners, pixel_places, plausible, project, translation
 
 _STEP = 4  # canvas pixels between the points that are mapped exactly
-
-
-class Backdrop(NamedTuple):
-    """The model's own last output. Where no reference reaches, it sums up earlier low frames."""
-
-    picture: np.ndarray
-    low: Low
+_SNAP = (
+    0.75  # pixels of misplacement that each frame's flow takes up for less than resampling costs
+)
 
 
 class Layer(NamedTuple):
@@ -34,70 +30,62 @@ def paint(
 ) -> Prepared:
     """The first layer is on top. `backdrop` is a picture, and its low frame's motion since."""
     low_size = size_of(low.image)
-    to_low, size, anchor = _canvas(layers, low_size, scale)
+    to_low, size, density = _canvas(layers[0], low_size, scale)
     # All that varies slowly is worked out on a coarse grid, one point wider than the canvas.
     columns, rows = (n // _STEP + 2 for n in size)
     grid = pixel_places((columns, rows)) * _STEP - (_STEP + 1) / 2
     places = cv2.perspectiveTransform(grid, to_low)
     alphas, bare = [], np.ones((rows, columns), np.float32)
     for layer in layers:
-        alpha = _sample(_feather(layer.claim), places)
+        alpha = sample(feather(layer.claim), places)
         alphas.append(alpha * (bare > 1e-3))
         bare = bare * (1 - alpha)
 
-    sharp = np.zeros((size[1], size[0], 3), np.uint8)
     picture, motion = backdrop or (low.image, np.eye(3))
     to_picture = np.linalg.inv(motion @ resize_matrix(size_of(picture), low_size))
-    box = _box(bare)
-    if box:
-        sharp[_pixels(box)] = _warp(picture, cv2.perspectiveTransform(places, to_picture), box)
+    flags = cv2.WARP_INVERSE_MAP | (cv2.INTER_CUBIC if backdrop else cv2.INTER_LINEAR)
+    sharp = cv2.warpPerspective(
+        picture, to_picture @ to_low, size, None, flags, cv2.BORDER_REPLICATE
+    )
     for layer, alpha in reversed(list(zip(layers, alphas))):
         box = _box(alpha)
         if box:
-            image, to_layer = layer.prepared.sharp, np.linalg.inv(layer.prepared.to_low)
-            if layer is anchor:
-                x, y = np.rint(project(to_layer @ to_low, np.zeros(2))).astype(int)
-                over = _cut(image, x + _STEP * box[0], y + _STEP * box[1], box)
-            else:
-                bent = places if layer.bend is None else places + _sample(layer.bend, places)
-                over = _warp(image, cv2.perspectiveTransform(bent, to_layer), box)
             weight, under = _enlarge(alpha, box), sharp[_pixels(box)]
+            over = _over(layer, under.copy(), places, box)
             under[:] = cv2.blendLinear(over, under, weight, 1 - weight)
 
     levels = SEEN - bare * (SEEN - CARRIED * bool(backdrop))
     origin = _enlarge(cv2.convertScaleAbs(levels), (0, 0, columns - 2, rows - 2))
     nearest = min((layer.prepared for layer in layers), key=lambda p: abs(p.stamp - low.stamp))
     blur = layers[0].prepared.blur
-    soft = optics.soften(sharp, blur, anchor.prepared.density if anchor else scale)
+    soft = optics.soften(sharp, blur, density)
     return Prepared(nearest.stamp, sharp, soft, blur, to_low, low, origin)
 
 
-def _canvas(
-    layers: Sequence[Layer], low_size: Size, scale: int
-) -> tuple[np.ndarray, Size, Layer | None]:
-    """The canvas's pixels to low pixels, its size, and the layer whose pixels it continues.
+def _canvas(top: Layer, low_size: Size, scale: int) -> tuple[np.ndarray, Size, float]:
+    """The canvas's pixels to low pixels, its size, and its pixels across a low pixel.
 
-    That one is copied, not resampled. The output's own pixels serve where it cannot be.
+    It continues the top layer's own pixels, so that those are copied. Else it has the output's.
     """
-    top, anchor, size = layers[0], None, (scale * low_size[0], scale * low_size[1])
-    to_low = resize_matrix(size, low_size)
-    to_top = np.linalg.inv(top.prepared.to_low)
+    size, density = (scale * low_size[0], scale * low_size[1]), float(scale)
+    to_low, to_top = resize_matrix(size, low_size), np.linalg.inv(top.prepared.to_low)
     if top.bend is None and top.prepared.density > 0.85 * scale and plausible(to_top, low_size):
         outline = project(to_top, corners(low_size)) + 0.5
         start = np.floor(outline.min(0) + 0.25)
         width, height = np.ceil(outline.max(0) - 0.25 - start).astype(int).tolist()
         if 0 < width * height < 2.2 * size[0] * size[1]:
-            to_low, size, anchor = top.prepared.to_low @ translation(*start), (width, height), top
-    return to_low, (-(-size[0] // _STEP) * _STEP, -(-size[1] // _STEP) * _STEP), anchor
+            to_low, size = top.prepared.to_low @ translation(*start), (width, height)
+            density = top.prepared.density
+    return to_low, (-(-size[0] // _STEP) * _STEP, -(-size[1] // _STEP) * _STEP), density
 
 
-def _feather(claim: np.ndarray) -> np.ndarray:
+def feather(claim: np.ndarray) -> np.ndarray:
     inner = cv2.erode(claim.view(np.uint8), np.ones((3, 3), np.uint8))
     return cv2.boxFilter(inner, cv2.CV_32F, (3, 3))
 
 
-def _sample(image: np.ndarray, places: np.ndarray, method: int = cv2.INTER_LINEAR) -> np.ndarray:
-    return cv2.remap(image, places, None, method, borderMode=cv2.BORDER_REPLICATE)  # type: ignore[call-overload]
+def sample(image: np.ndarray, places: np.ndarray) -> np.ndarray:
+    return cv2.remap(image, places, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)  # type: ignore[call-overload]
 
 
 def _box(weight: np.ndarray) -> Sequence[int] | None:
@@ -118,11 +106,15 @@ def _enlarge(values: np.ndarray, box: Sequence[int]) -> np.ndarray:
     return large[_STEP:-_STEP, _STEP:-_STEP]
 
 
-def _warp(image: np.ndarray, places: np.ndarray, box: Sequence[int]) -> np.ndarray:
-    return _sample(image, _enlarge(places, box), cv2.INTER_CUBIC)
-
-
-def _cut(image: np.ndarray, x: int, y: int, box: Sequence[int]) -> np.ndarray:
-    size = _STEP * box[2], _STEP * box[3]
+def _over(layer: Layer, under: np.ndarray, places: np.ndarray, box: Sequence[int]) -> np.ndarray:
+    """Draw a layer on a part of the canvas. Where whole pixels nearly fit, they are only copied."""
+    image, (x, y, width, height) = layer.prepared.sharp, box
+    bent = places if layer.bend is None else places + sample(layer.bend, places)
+    places = cv2.perspectiveTransform(bent, np.linalg.inv(layer.prepared.to_low))
+    corner = places[y + 1 : y + height + 1, x + 1 : x + width + 1] - (_STEP - 1) / 2
+    shifts = corner - _STEP * pixel_places((width, height))
+    shift, border = np.rint(cv2.mean(shifts)[:2]), cv2.BORDER_TRANSPARENT
+    if np.mean(np.abs(shifts - shift) > _SNAP) > 0.05:
+        return cv2.remap(image, _enlarge(places, box), None, cv2.INTER_CUBIC, under, border)  # type: ignore[call-overload]
     flags = cv2.INTER_NEAREST | cv2.WARP_INVERSE_MAP
-    return cv2.warpAffine(image, translation(x, y)[:2], size, None, flags, cv2.BORDER_REPLICATE)
+    return cv2.warpAffine(image, translation(*shift)[:2], size_of(under), under, flags, border)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Iterable, Sequence
 
@@ -12,8 +12,8 @@ import numpy as np
 from hstr_ros.backends import Backend
 from hstr_ros.errors import HstrError
 from hstr_ros.fusion.arguments import as_low, as_matrix, as_own, as_seconds
+from hstr_ros.fusion.backdrop import Backdrop
 from hstr_ros.fusion.camera import ReferenceCamera
-from hstr_ros.fusion.canvas import Backdrop
 from hstr_ros.fusion.flow import Flow
 from hstr_ros.fusion.history import SAME_TIME, History, Low
 from hstr_ros.fusion.models import Runner, find_weights, open_runner
@@ -164,9 +164,6 @@ class Fuser:
         whole = as_low(low, stamp)
         view = self._view_of(whole)
         self._remember(whole)
-        if view.reduction >= view.scale:
-            reason = "max_output leaves no room for more detail than the low frame has"
-            return Frame(view.plain(whole), False, None, 0.0, reason, view.window)
         references = self._choose(whole, view)
         if self._follow_scale():
             view = self._view_of(whole)
@@ -174,36 +171,56 @@ class Fuser:
         frame = view.of(whole)
         self._enter(view, frame)
         self._seen.upcoming = (view.of(as_low(*later)) for later in upcoming)
+        backdrop, self._backdrop = self._backdrop, None
+        if backdrop and not backdrop.low.is_exposed_like(frame):
+            backdrop = None
+        if view.reduction >= view.scale:
+            reason = "max_output leaves no room for more detail than the low frame has"
+            return Frame(view.plain(whole), False, None, 0.0, reason, view.window)
+        if is_blank(frame.grey):
+            return Frame(view.plain(whole), False, None, 0.0, "the low frame is blank", view.window)
 
-        sides, backdrop = self._merge(references, frame), None
-        picture, coverage, fault = self._run(frame, sides) if sides else (None, 0.0, "")
-        fused = coverage >= MIN_COVERAGE
-        for reference in references:
-            reference.misses = 0 if fused else reference.misses + (not fault)
-        if picture is not None and fused and self._runner.carry_every and self._past.has_gaps:
-            backdrop = Backdrop(self._runner.to_carry(picture, frame), frame)
-        self._backdrop = backdrop
-        if picture is not None and fused:
-            age = whole.stamp - sides[0].stamp
-            return Frame(view.restore(picture, whole), True, age, coverage, "", view.window)
-        picture, _, failure = self._run(frame, []) if _can_sharpen(frame, view) else (None, 0, "")
-        picture = view.plain(whole) if picture is None else picture
-        reason = fault or failure or self._reason(whole.stamp)
-        return Frame(picture, False, None, 0.0, reason, view.window)
-
-    def _run(self, low: Low, sides: Sequence[Prepared]) -> tuple[np.ndarray | None, float, str]:
-        """The picture and its coverage, or why there is none."""
+        fault = ""
         try:
-            blur = sides[0].blur if sides else self._blur
-            return (*self._runner.fuse(low, sides, blur, self._seen), "")
-        except HstrError:
-            raise
+            fused = self._fuse(references, frame, backdrop)
+            if fused:
+                return replace(fused, image=view.restore(fused.image, whole), window=view.window)
         except Exception as error:  # each runtime has its own kinds
-            for side in sides:  # the fault may lie in these
-                side.tensors = None
-            if isinstance(error, FloatingPointError):
-                return None, 0.0, "the network's result was not finite"
-            return None, 0.0, f"the backend failed: {' '.join(str(error).split())[:200]}"
+            fault = self._recover(error, references)
+        picture = None
+        try:
+            if view.reduction == 1:  # alone, the model adds nothing to a frame that it sees reduced
+                picture, _ = self._runner.fuse(frame, [], self._blur, self._seen)
+        except Exception as error:
+            fault = self._recover(error, ())
+        picture = view.plain(whole) if picture is None else picture
+        return Frame(picture, False, None, 0.0, fault or self._reason(whole.stamp), view.window)
+
+    def _fuse(
+        self, references: Sequence[Reference], low: Low, backdrop: Backdrop | None
+    ) -> Frame | None:
+        sides = self._merge(references, low, backdrop)
+        if sides:
+            picture, coverage = self._runner.fuse(low, sides, sides[0].blur, self._seen)
+        fused = bool(sides) and coverage >= MIN_COVERAGE
+        for reference in references:
+            reference.misses = 0 if fused else reference.misses + 1
+        if not fused:
+            return None
+        if self._past.has_gaps:
+            self._backdrop = self._runner.backdrop(picture, low)
+        return Frame(picture, True, low.stamp - sides[0].stamp, coverage)
+
+    def _recover(self, error: Exception, references: Sequence[Reference]) -> str:
+        """Drop what a failed run may have spoilt, and say what went wrong."""
+        if isinstance(error, HstrError):
+            raise error
+        self._view = None
+        for reference in references:
+            reference.prepared = reference.view = None
+        if isinstance(error, FloatingPointError):
+            return "the network's result was not finite"
+        return f"the backend failed: {' '.join(str(error).split())[:200]}"
 
     @property
     def _blur(self) -> float:
@@ -240,6 +257,7 @@ class Fuser:
     def _forget_lows(self) -> None:
         self._history = History()
         self._view: View | None = None
+        self._backdrop: Backdrop | None = None
         self._repeats_since = math.inf
 
     def _remember(self, low: Low) -> None:
@@ -266,7 +284,7 @@ class Fuser:
             self._seen = History()
         if old is None or (view.size, view.scale) != (old.size, old.scale):
             self._past, self._future = Mosaic(view.scale, self.max_age), Mosaic(view.scale, 0)
-            self._backdrop: Backdrop | None = None
+            self._backdrop = None
         self._seen.add(low)
 
     def _choose(self, low: Low, view: View) -> list[Reference]:
@@ -275,13 +293,15 @@ class Fuser:
             r for each in cameras for r in each.choose(self._history, view, low.stamp, self.max_age)
         ]
 
-    def _merge(self, references: Sequence[Reference], low: Low) -> list[Prepared]:
+    def _merge(
+        self, references: Sequence[Reference], low: Low, backdrop: Backdrop | None
+    ) -> list[Prepared]:
         """One reference from each side in time that has any, the nearer first."""
         prepared = [reference.prepared for reference in references if reference.prepared]
         later = [each for each in prepared if each.stamp > low.stamp + SAME_TIME]
         earlier = [each for each in prepared if each not in later]
         sides = [
-            self._past.merge(earlier, low, self._backdrop, self._runner.carry_every or math.inf),
+            self._past.merge(earlier, low, backdrop, self._runner.carry_every),
             self._future.merge(later, low, None, math.inf),
         ]
         return sorted(filter(None, sides), key=lambda side: abs(side.stamp - low.stamp))
@@ -302,8 +322,3 @@ class Fuser:
         if nearest.view and not nearest.prepared:
             return "the reference lies outside the view"
         return "the reference does not match the low frame" + frozen
-
-
-def _can_sharpen(low: Low, view: View) -> bool:
-    """Alone, the model adds nothing to a blank frame, nor to one that it sees reduced."""
-    return view.reduction == 1 and not is_blank(low.grey)

@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 
 from hstr_ros.backends import Backend
+from hstr_ros.fusion.backdrop import Backdrop
 from hstr_ros.fusion.flow import Flow
 from hstr_ros.fusion.geometry_frames import hints, neighbours, to_cells
 from hstr_ros.fusion.geometry_inputs import CAMERAS, MARGIN, TILE, Inputs, make_sheet
@@ -18,12 +19,11 @@ from hstr_ros.fusion.reference import Prepared
 from hstr_ros.fusion.tiles import cut
 from hstr_ros.images import size_of
 
-_FADE = 0.25
 _NARROWER = 0.6  # the most that a third camera sees, as a share of the widest reference's view
 
 
 class GeometryRunner:
-    carry_every: float | None = 1e-3  # on every frame
+    carry_every = 1e-3  # on every frame
 
     def __init__(self, backend: Backend, scale: int) -> None:
         self.backend, self._base, self._flow = backend, LiteRunner(backend, scale), Flow()
@@ -38,7 +38,7 @@ class GeometryRunner:
         base, coverage = self._base.fuse(low, sides, blur, history)
         if sides and not self._geometric:  # the base is a geometric matcher too
             base, _ = self._base.fuse(low, [], blur, history)
-        self._last = base, blur
+        self._last = base
         width, height = size_of(low.image)
         full = cv2.resize(base, (CELL * width, CELL * height), interpolation=cv2.INTER_CUBIC)
         planes = {
@@ -56,11 +56,9 @@ class GeometryRunner:
             picture = cv2.add(base, change, dtype=cv2.CV_8U)
         return picture, coverage
 
-    def to_carry(self, picture: np.ndarray, low: Low) -> np.ndarray:
-        """The base, faded towards a fresh upscale, or still ground would sharpen without end."""
-        base, blur = self._last
-        fresh = self.backend.fetch(self._base.upscale(low, blur))[0]
-        return cv2.addWeighted(base, 1 - _FADE, fresh, _FADE, 0)
+    def backdrop(self, picture: np.ndarray, low: Low) -> Backdrop:
+        """The base is what takes it, and knows only its own kind."""
+        return self._base.backdrop(self._last, low)
 
     def _refine(self, inputs: Inputs) -> np.ndarray:
         width, height = size_of(inputs.planes["low"])

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections import deque
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Iterable
 
+import cv2
 import numpy as np
 
 SAME_TIME = 1e-3  # seconds
@@ -19,6 +22,13 @@ class Low:
     grey: np.ndarray
     stamp: float
     window: np.ndarray = field(default_factory=lambda: np.eye(3))  # the camera's pixels to these
+
+    @cached_property
+    def _level(self) -> float:
+        return cv2.mean(self.grey)[0] + 8
+
+    def is_exposed_like(self, other: Low) -> bool:
+        return abs(math.log(self._level / other._level)) < 0.1
 
 
 class History:

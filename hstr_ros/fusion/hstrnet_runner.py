@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import statistics
 from dataclasses import dataclass, replace
 from typing import Any, Callable, Optional, Sequence
@@ -42,7 +43,7 @@ Later = Callable[[], Optional[Source]]  # a result that is computed when asked f
 
 
 class HstrNetRunner:
-    carry_every: float | None = None
+    carry_every = math.inf
 
     def __init__(self, backend: Backend, scale: int, fallback: LiteRunner) -> None:
         self.backend, self._scale, self._fallback, self._flow = backend, scale, fallback, Flow()
@@ -52,8 +53,8 @@ class HstrNetRunner:
         for graph in "prepare", "fuse", "mix":
             backend.warm(f"{graph}_x{scale}")
 
-    def to_carry(self, picture: np.ndarray, low: Low) -> np.ndarray:
-        return picture.copy()
+    def backdrop(self, picture: np.ndarray, low: Low) -> None:
+        """The published network takes nothing but references."""
 
     def fuse(
         self, low: Low, sides: Sequence[Prepared], blur: float, history: History

@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 
 from hstr_ros.backends import Backend
+from hstr_ros.fusion.backdrop import Backdrop
 from hstr_ros.fusion.flow import Flow
 from hstr_ros.fusion.history import History, Low
 from hstr_ros.fusion.overlap import find_overlap
@@ -19,24 +20,27 @@ _EDGE = 16  # the Laplacian, in grey levels, above which a low pixel shows more 
 
 
 class LiteRunner:
-    carry_every: float | None = 0.15
+    carry_every = 0.15
 
     def __init__(self, backend: Backend, scale: int) -> None:
         self.backend, self._scale, self._flow = backend, scale, Flow()
+        self._blur = 0.0  # of the last frame
         for graph in ("prepare", *map(self._graph, range(3))):
             backend.warm(graph)
 
     def _graph(self, sides: int) -> str:
         return f"fuse{sides}_x{self._scale}"
 
-    def to_carry(self, picture: np.ndarray, low: Low) -> np.ndarray:
-        return picture.copy()
+    def backdrop(self, picture: np.ndarray, low: Low) -> Backdrop:
+        blur = self._blur
+        # A copy, since callers may draw on theirs.
+        return Backdrop(picture.copy(), low, lambda: self.backend.fetch(self.upscale(low, blur))[0])
 
     def fuse(
         self, low: Low, sides: Sequence[Prepared], blur: float, history: History
     ) -> tuple[np.ndarray, float]:
         """The picture and its coverage, from no reference, one or two (the nearer first)."""
-        inputs = _inputs(low, blur)
+        inputs, self._blur = _inputs(low, blur), blur
         for number, side in enumerate(sides):
             if side.tensors is None:
                 side.tensors = self.backend.run("prepare", _images(side), keep=True)

@@ -9,6 +9,7 @@ import numpy as np
 
 from hstr_ros.backends import Backend, open_backend
 from hstr_ros.errors import HstrError
+from hstr_ros.fusion.backdrop import Backdrop
 from hstr_ros.fusion.geometry_runner import GeometryRunner
 from hstr_ros.fusion.history import History, Low
 from hstr_ros.fusion.hstrnet_runner import HstrNetRunner
@@ -23,8 +24,7 @@ class Runner(Protocol):
     """Feeds one model's graphs, and may keep what it makes of a reference in `Prepared.tensors`."""
 
     backend: Backend
-    # Seconds after which its own output fills in anew around narrow references. None for never.
-    carry_every: float | None
+    carry_every: float  # seconds after which a new backdrop fills in around narrow references
 
     def fuse(
         self, low: Low, sides: Sequence[Prepared], blur: float, history: History
@@ -34,8 +34,8 @@ class Runner(Protocol):
         Raises FloatingPointError if the network gave NaN, which 8-bit pixels would hide.
         """
 
-    def to_carry(self, picture: np.ndarray, low: Low) -> np.ndarray:
-        """What to carry of the picture that it has just made. A new array: callers may draw."""
+    def backdrop(self, picture: np.ndarray, low: Low) -> Backdrop | None:
+        """What to carry of the picture that it has just made."""
 
 
 def find_weights(model: str, path: str | Path | None) -> Weights:

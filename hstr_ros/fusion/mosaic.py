@@ -5,13 +5,15 @@ A frame then costs one run of the model, however many references it takes detail
 
 from __future__ import annotations
 
+import math
 from typing import Sequence
 
 import cv2
 import numpy as np
 
 from hstr_ros.fusion import trust
-from hstr_ros.fusion.canvas import Backdrop, Layer, paint
+from hstr_ros.fusion.backdrop import Backdrop
+from hstr_ros.fusion.canvas import Layer, feather, paint, sample
 from hstr_ros.fusion.flow import Flow, global_motion
 from hstr_ros.fusion.history import Low
 from hstr_ros.fusion.reference import Prepared
@@ -21,7 +23,9 @@ from hstr_ros.registration.geometry import pixel_places
 MAX_TRAIL = 4
 _WHOLE = 0.97  # of the view, or of a reference
 _SPECK = 0.004  # of the view: too little to be worth a layer
-_STRAIGHT = 0.15  # low pixels of misplacement that are left to each frame's own flow
+_FEW = 0.25  # of a reference
+# Low pixels of misplacement that are left to each frame's own flow. Bending costs a resampling.
+_SLACK, _TOP_SLACK = 0.15, 0.6
 
 
 class Mosaic:
@@ -77,8 +81,7 @@ class Mosaic:
             return each if each.low is low else each.moved(motion(each.low), low)
 
         self._newest = {each: here(self._newest.get(each, each)) for each in newest}
-        # Nested lenses: the denser on top. Tiles: the later.
-        tops = sorted(self._newest.values(), key=lambda p: (-round(2 * p.density), -p.stamp))
+        tops = _best_first(list(self._newest.values()))
         layers = self._lay([*tops, *map(here, older)], len(tops), low)
         layers = _needed(layers, tops)
         self._trail = [layer.prepared for layer in layers if layer.prepared not in tops]
@@ -93,40 +96,51 @@ class Mosaic:
         if alone and whole and not (backdrop and self.has_gaps):
             return alone
         merged = paint(
-            layers, low, self._scale, backdrop and (backdrop.picture, motion(backdrop.low))
+            layers,
+            low,
+            self._scale,
+            (backdrop.picture(), motion(backdrop.low)) if backdrop and self.has_gaps else None,
         )
         merged.merged = tuple(sorted(tops, key=lambda each: -int(each.inside.sum())))
         return merged
 
     def _lay(self, references: Sequence[Prepared], cameras: int, low: Low) -> list[Layer]:
-        """Each one's claim: where it can be trusted, and no other is clearly sharper."""
+        """Each one's claim: where it can be trusted, and no other is clearly sharper or truer."""
         layers: list[Layer] = []
-        target, best = low.grey.copy(), np.full(low.grey.shape, -1, np.float32)
-        speck = _SPECK * best.size
+        target, taken = low.grey.copy(), np.zeros(low.grey.shape, bool)
+        detail, misfit = np.zeros((2, *taken.shape), np.float32)  # of what shows so far
         for index, each in enumerate(references):
-            detail = each.sharpness
-            claim = (each.inside > 0) & ((best < 0) | trust.is_sharper(detail, best))
-            if np.count_nonzero(claim) < speck and layers:
+            sharper = taken & trust.is_sharper(each.sharpness, detail)
+            if index >= cameras and np.mean(each.inside & (sharper | ~taken)) < _SPECK:
                 continue
-            view, bend = each.view, None
-            trusted = each.inside > 0
-            if index or cameras > 1:  # a lone camera's faults are left to the model
-                flow, bend = self._align(each, target, lead=not layers)
-                places = pixel_places(size_of(view)) + flow
-                view = cv2.remap(view, places, None, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)  # type: ignore[call-overload]
-                trusted &= trust.shows_the_same(view, low.grey)
+            trusted, view, bend, own = each.inside > 0, each.view, None, 0 * misfit
+            if len(references) > 1:  # a lone reference's faults are left to the model
+                slack = _SLACK if layers else _TOP_SLACK if cameras > 1 else math.inf
+                flow, bend = self._align(each, target, slack)
+                view = sample(view, pixel_places(size_of(view)) + flow)
+                own, same = trust.compare(view, low.grey)
+                trusted &= same | (index < cameras == 1)
             trusted = _tidy(trusted & trust.shows_enough(view, low.grey), each.inside)
-            wins = trusted & (best >= 0) & _tidy(claim, each.inside)
-            layers = [layer._replace(claim=layer.claim & ~wins) for layer in layers]
-            shown = trusted & (best < 0) | wins
-            if not layers:  # the others are bent to meet it, so that no edge doubles at a seam
+            if trusted.sum() <= _FEW * each.inside.sum():  # the rest is blank ground, and chance
+                continue
+            wins = sharper & ~trust.fits_better(misfit, own)
+            if index < cameras:
+                wins |= taken & trust.fits_better(own, misfit)
+            # Only where it is itself opaque, or both would fade.
+            wins = _tidy(wins, each.inside) & (feather(trusted) > 0.99)
+            shown = wins | trusted & ~taken
+            if (
+                not layers and bend is None
+            ):  # the others are bent to meet it, so that no edge doubles at a seam
                 target[shown] = each.view[shown]
-            best[shown] = detail[shown]
+            layers = [layer._replace(claim=layer.claim & ~wins) for layer in layers]
             layers.append(Layer(each, trusted, bend))
+            taken |= shown
+            detail[shown], misfit[shown] = each.sharpness[shown], own[shown]
         return layers
 
     def _align(
-        self, layer: Prepared, target: np.ndarray, lead: bool
+        self, layer: Prepared, target: np.ndarray, slack: float
     ) -> tuple[np.ndarray, np.ndarray | None]:
         """Its flow from `target`, and the smooth part of that if it is worth taking out."""
         x, y, width, height = cv2.boundingRect(layer.inside)
@@ -135,13 +149,11 @@ class Mosaic:
             box = np.s_[y : y + height, x : x + width]
             view = cv2.copyTo(layer.view, layer.inside, target.copy())
             flow[box] = self._flow(target[box].copy(), view[box].copy())
-        if lead:
-            return flow, None
         # Flat ground says nothing about where it is.
         weight = cv2.blur(np.abs(cv2.Laplacian(layer.view, cv2.CV_32F)), (3, 3)) * layer.inside
         total, share = (cv2.blur(x, (17, 17)) for x in (flow * weight[..., None], weight))
         bend = total / (share[..., None] + 0.3)
-        worth = np.count_nonzero(np.abs(bend) > _STRAIGHT) > 0.1 * layer.inside.sum()
+        worth = np.count_nonzero(np.abs(bend) > slack) > 0.1 * layer.inside.sum()
         return flow, bend if worth else None
 
 
@@ -157,6 +169,17 @@ def _is_enough(reference: Prepared, older: Sequence[Prepared]) -> bool:
         for each in (*older[:1], reference)
     )
     return not older or not trust.is_sharper(*blocks).any()
+
+
+def _best_first(references: Sequence[Prepared]) -> list[Prepared]:
+    """The denser of nested lenses, the one in focus, and the later of tiles."""
+    best = np.max([each.sharpness * each.inside for each in references] or [0], axis=0)
+
+    def rank(each: Prepared) -> tuple[float, ...]:
+        own, rival = (np.sum(detail * each.inside) for detail in (each.sharpness, best))
+        return -round(2 * each.density), rival > 1.15 * own, -each.stamp
+
+    return sorted(references, key=rank) if len(references) > 1 else list(references)
 
 
 def _tidy(mask: np.ndarray, inside: np.ndarray) -> np.ndarray:

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from functools import cached_property
+
 import cv2
 import numpy as np
 
-from hstr_ros.fusion import optics
+from hstr_ros.fusion import optics, trust
 from hstr_ros.fusion.colour import ColourMatch
 from hstr_ros.fusion.flow import Flow
 from hstr_ros.fusion.history import Low
+from hstr_ros.fusion.noise import HARMLESS, measure_grain
 from hstr_ros.fusion.reference import footprint, magnification
 from hstr_ros.fusion.straighten import Cut
 from hstr_ros.images import size_of
@@ -33,10 +36,13 @@ class Pair:
         self._inside = footprint(size, homography, low_size, origin)
         self._points = pixel_places(low_size)
 
-    @property
+    @cached_property
     def usable(self) -> np.ndarray:
-        """Where the reference lies, less its edge."""
-        return cv2.erode(self._inside, np.ones((5, 5), np.uint8)) > 0
+        """Where the reference lies, less its edge and what hides its view. Ask after `follow`."""
+        inner = cv2.erode(self._inside, np.ones((5, 5), np.uint8)) > 0
+        alike = trust.compare(self._view(), self.low.grey, exposure=False)[1].view(np.uint8)
+        clear = inner & (cv2.erode(alike, np.ones((7, 7), np.uint8)) > 0)
+        return clear if np.count_nonzero(clear) > np.count_nonzero(inner) / 3 else inner
 
     def agreement(self) -> float:
         """How well the coarse patterns line up, from -1 to 1."""
@@ -84,3 +90,14 @@ class Pair:
         sharp = cv2.remap(grey, points, None, cv2.INTER_CUBIC)  # type: ignore[call-overload]
         usable = np.pad(self.usable[window][3:-3, 3:-3], 3)
         return optics.estimate_blur(sharp, self.low.grey[window], usable)
+
+    def noise(self, matched: np.ndarray, soft: np.ndarray) -> float:
+        """The reference's noise, in grey levels. What the low camera sees too is texture."""
+        grain = measure_grain(matched)
+        if grain < HARMLESS:
+            return grain
+        points = cv2.perspectiveTransform(self._points, np.linalg.inv(self.cut.to_low))
+        seen = cv2.remap(soft, points, None, cv2.INTER_LINEAR)  # type: ignore[call-overload]
+        misfit = cv2.subtract(seen, self.low.image, dtype=cv2.CV_32F)
+        misfit = cv2.blur(np.square(misfit - cv2.blur(misfit, (5, 5))).mean(2), (5, 5))
+        return min(grain, 1.7 * self.density * float(np.percentile(misfit[self.usable], 30)) ** 0.5)

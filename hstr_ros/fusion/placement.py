@@ -54,6 +54,6 @@ class Placement:
         if guess is None and self._seeded and self.last:
             size, homography = self.last
             guess = homography @ resize_matrix(size_of(reference.image), size)
-        found = self._registrar.update(reference.image, low.image, guess, *[lenses][: any(lenses)])
+        found = self._registrar.update(reference.image, low.image, guess, lenses)
         self._seeded &= not found or found.stale
         return found.homography if found else None

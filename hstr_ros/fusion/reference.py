@@ -28,6 +28,7 @@ class Reference:
     prepared: Prepared | None = None
     view: View | None = None  # that `prepared` is placed in
     cut_for: View | None = None  # that its pixels were cut for
+    matched_to: Low | None = None  # the frame whose colours they have
 
     def unsettle(self) -> None:
         self.homography = self.prepared = self.view = None

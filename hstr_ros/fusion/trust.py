@@ -17,12 +17,20 @@ def shows_enough(view: np.ndarray, low: np.ndarray) -> np.ndarray:
     return theirs < 4 * ours + _NOISE
 
 
-def shows_the_same(view: np.ndarray, low: np.ndarray) -> np.ndarray:
-    """False where an aligned reference shows something else, or has another exposure."""
+def compare(
+    view: np.ndarray, low: np.ndarray, exposure: bool = True
+) -> tuple[np.ndarray, np.ndarray]:
+    """An aligned reference's misfit, in squared grey levels, and where that is small enough."""
     ours, theirs = _edges(view), _edges(low)
     misfit, energy = (cv2.blur(x, _NARROW) for x in ((ours - theirs) ** 2, ours**2 + theirs**2))
-    shade = cv2.absdiff(cv2.blur(view, _NARROW), cv2.blur(low, _NARROW))
-    return (misfit < 0.4 * energy + _NOISE) & (shade < 16)
+    if exposure:
+        shade = cv2.absdiff(cv2.blur(view, _NARROW), cv2.blur(low, _NARROW))
+        misfit += np.square(shade / np.float32(7))
+    return misfit, misfit < 0.4 * energy + _NOISE
+
+
+def fits_better(one: np.ndarray, other: np.ndarray) -> np.ndarray:
+    return 3 * one + 1 < other
 
 
 def is_sharper(one: np.ndarray, other: np.ndarray) -> np.ndarray:
