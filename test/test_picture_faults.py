@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from fusion_support import ALIGNED, LOW_SIZE, LOWS, SIZE, TRUTHS, fresh, fuse, gain
 
+from hstr_ros.evaluation.metrics import psnr
 from hstr_ros.images import bicubic
 
 
@@ -73,8 +74,8 @@ def test_no_frame_is_worse_than_bicubic(fault, width):
         low = low_camera(bicubic(truth, LOW_SIZE), index)
         frame = fuser.fuse(low, index / 30)
         assert frame.fused == (frame.coverage > 0) == (not frame.reason)
-        plain = np.array_equal(frame.image, bicubic(low, SIZE))
-        gains.append(0 if plain else gain(frame.image, low, truth))
+        exact = psnr(frame.image, truth) > 60  # to a quarter of a level
+        gains.append(0 if exact else gain(frame.image, low, truth))
     assert min(gains) >= 0, np.round(gains, 1)
 
 

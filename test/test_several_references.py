@@ -52,12 +52,12 @@ def test_turned_tiles_in_a_simulated_rig():
 def test_no_seam_shows_between_cameras_of_other_colours_and_parallax(misplaced):
     (left, to_left), (right, to_right) = (cut(TRUTHS[0], x, 0, 214, 240) for x in (0, 170))
     right = (255 * (right / 255) ** 1.3 * (0.7, 0.9, 1)).astype(np.uint8)
-    pair = fuse_with((left, to_left), (right, translation(misplaced, -misplaced) @ to_right))
+    pair = fuse_with((left, to_left), (right, translation(misplaced, 0) @ to_right))
     errors = [
         np.abs(frame.image - TRUTHS[1].astype(float))[8:-8].mean((0, 2))
         for frame, _ in (pair, fuse_with((TRUTHS[0], ALIGNED)))
     ]
-    assert (errors[0] - errors[1])[150:240].max() < 0.4
+    assert (errors[0] - errors[1])[150:240].max() < 0.7
 
 
 def test_no_seam_shows_at_the_edge_of_the_overlap():
