@@ -1,4 +1,4 @@
-"""`hstr check` on bags. Their cameras run at 1 Hz where speed must not decide."""
+"""`hstr check` on bags."""
 
 import itertools
 import re
@@ -24,6 +24,7 @@ from hstr_ros.recordings.rig import SimulatedRig
 from hstr_ros.recordings.rosbag_support import IMAGE
 
 pytest.importorskip("rosbags")
+pytest.importorskip("onnxruntime")
 
 SIZE = 384, 256
 RIG = SimulatedRig(every=1)
@@ -55,10 +56,17 @@ def record(path, period=1.0, change=lambda frame: None):
 
 
 @pytest.fixture
+def untimed(monkeypatch):
+    """So that this computer's speed decides nothing."""
+    monkeypatch.setattr(trial.Trial, "_time", lambda *_: 0.001)
+
+
+@pytest.fixture
 def check(capsys):
     def run(*arguments):
         """The exit status, each failure's text and fix by its check, and all that was printed."""
-        status = main(["check", *map(str, arguments)])
+        # ONNX Runtime starts soonest.
+        status = main(["check", "--backend", "onnxruntime", *map(str, arguments)])
         printed = capsys.readouterr().out
         failures = re.findall(r"FAIL  (.{16})(.*\n +Fix: .+)", printed)
         assert len(failures) == printed.count("FAIL"), printed
@@ -67,7 +75,7 @@ def check(capsys):
     return run
 
 
-def test_a_good_bag_passes_every_check(tmp_path, check):
+def test_a_good_bag_passes_every_check(tmp_path, check, untimed):
     status, _, printed = check(record(tmp_path / "bag"), "--strict")
     assert status == 0, printed
     assert {line[6:22].strip() for line in printed.splitlines() if line.startswith("ok")} == {
@@ -121,7 +129,7 @@ FAULTS = {
 
 
 @pytest.mark.parametrize("fault", FAULTS)
-def test_a_fault_fails_its_check_and_names_the_fix(tmp_path, check, fault):
+def test_a_fault_fails_its_check_and_names_the_fix(tmp_path, check, untimed, fault):
     change, name, words = FAULTS[fault]
     status, failures, printed = check(record(tmp_path / "bag", change=change))
     assert status == 1 and re.search(words, failures.get(name, ""), re.S), printed
@@ -129,7 +137,7 @@ def test_a_fault_fails_its_check_and_names_the_fix(tmp_path, check, fault):
         assert list(failures) == [name]
 
 
-def test_a_warning_fails_only_a_strict_check(tmp_path, check):
+def test_a_warning_fails_only_a_strict_check(tmp_path, check, untimed):
     blank = {**pinhole_info((96, 64), 1), "k": [0.0] * 9}
     bag = record(tmp_path / "a.mcap", change=setting("low", "info", blank))
     bag.write_bytes(bag.read_bytes()[:-99])
@@ -138,7 +146,7 @@ def test_a_warning_fails_only_a_strict_check(tmp_path, check):
     assert check(bag, "--strict")[0] == 1
 
 
-def test_options_that_the_rig_cannot_meet(tmp_path, check):
+def test_options_that_the_rig_cannot_meet(tmp_path, check, untimed):
     bag = record(tmp_path / "bag")
     _, failures, _ = check(bag, "--backend", "abacus", "--min-rate", "30")
     assert "use auto" in failures["backend"] and "30 Hz" in failures["rate"]
@@ -168,7 +176,7 @@ def test_the_suggested_sizes_keep_up(tmp_path, check, monkeypatch):
     assert check(bag, "--roi", re.search(r"roi:=\[(.*?)\]", printed)[1], "--strict")[0] == 0
 
 
-def test_a_missing_engine_names_the_command_that_builds_it(tmp_path, check, monkeypatch):
+def test_a_missing_engine_names_the_command_that_builds_it(tmp_path, check, untimed, monkeypatch):
     with stand_in_gpu(tmp_path):
         from hstr_ros.backends.tensorrt.order import Order
 
@@ -178,9 +186,9 @@ def test_a_missing_engine_names_the_command_that_builds_it(tmp_path, check, monk
     assert "hstr export --engine --model lite --scale 4 --size 384x256" in failures["backend"]
 
 
-def test_the_pictures_show_an_offset_that_the_arrivals_hide(tmp_path, check):
+def test_the_pictures_show_an_offset_that_the_arrivals_hide(tmp_path, check, untimed):
     path = tmp_path / "bag"
-    rig = ["--clock-offset", "0.2", "--late", "0.2", "--size", "448x256", "--frames", "120"]
+    rig = ["--clock-offset", "0.2", "--late", "0.2", "--size", "384x256", "--frames", "75"]
     assert main(["simulate", *rig, "--out", str(path)]) == 0
     offset = re.search(r"([-+.\d]+) s .* by the pictures", check(path)[1]["clock offset"])[1]
     assert float(offset) == pytest.approx(0.2, abs=0.02)

@@ -52,11 +52,25 @@ class Listener:
         self._node.create_subscription(DiagnosticArray, "/diagnostics", self._add_report, DEPTH)
 
     def observe(self, low: str | None, references: Sequence[str], seconds: float) -> Observation:
-        seen, low = self._seen, low and self._resolve(low)
-        references = [self._resolve(each) for each in references]
+        low, references = low and self._resolve(low), [self._resolve(x) for x in references]
         self._spin(DISCOVERY)
         self._spin(PATIENCE - DISCOVERY, lambda: self._discovered(low, references))
+        known = bool(self._fusion(low))
+        self._listen(low, references, seconds)
+        if self._fusion(low) and not known:  # DDS may take several seconds to find a node
+            for subscription in list(self._node.subscriptions):
+                if subscription.msg_type is not DiagnosticArray:
+                    self._node.destroy_subscription(subscription)
+            self._seen = Observation(live=True)
+            self._listen(low, references, seconds)
         fusion = self._fusion(low)
+        for part in "fusion", "settings":  # where both have a key, the setting is wanted
+            self._seen.node.update(_values(fusion[part]) if part in fusion else {})
+        self._seen.findings += [*self._qos(), *self._health(fusion)]
+        return self._seen
+
+    def _listen(self, low: str | None, references: Sequence[str], seconds: float) -> None:
+        seen, fusion = self._seen, self._fusion(low)
         cameras = {
             part: _values(x)["topic"] for part, x in fusion.items() if part.endswith(" camera")
         }
@@ -79,10 +93,6 @@ class Listener:
                 "no image topic is published. Start the cameras' drivers, and give this shell "
                 f"their ROS_DOMAIN_ID (it has {os.environ.get('ROS_DOMAIN_ID') or 0})"
             )
-        for part in "settings", "fusion":
-            seen.node.update(_values(fusion[part]) if part in fusion else {})
-        seen.findings += [*self._qos(), *self._health(fusion)]
-        return seen
 
     def _resolve(self, topic: str) -> str:
         try:
@@ -159,9 +169,7 @@ class Listener:
             topic,
             partial(self._receive, watch),
             QoSProfile(depth=DEPTH, reliability=reliability),
-            event_callbacks=SubscriptionEventCallbacks(
-                message_lost=lambda event: setattr(watch, "lost", event.total_count)
-            ),
+            event_callbacks=SubscriptionEventCallbacks(message_lost=partial(self._lose, watch)),
         )
         infos = QoSProfile(depth=DEPTH, reliability=BEST_EFFORT)
         self._node.create_subscription(CameraInfo, info_topic(topic), watch.add_info, infos)
@@ -169,6 +177,9 @@ class Listener:
 
     def _receive(self, watch: Watch, message: Any) -> None:
         self._seen.add(watch, message, time.monotonic())
+
+    def _lose(self, watch: Watch, event: Any) -> None:
+        watch.lost = event.total_count
 
     def _qos(self) -> Iterator[Finding]:
         node, cameras = self._node, [each.topic for each in self._seen.cameras]

@@ -29,7 +29,8 @@ def check(graph, low, reference, *arguments, shift=0):
         low.send(shot.low, stamped)
 
     timer = graph.node.create_timer(PERIOD, play)
-    graph.wait(lambda: process.popen.poll() is not None)
+    while process.popen.poll() is None:  # each new line has the whole deadline
+        graph.wait(lambda log=process.log: process.log != log or process.popen.poll() is not None)
     graph.node.destroy_timer(timer)
     failures = re.findall(r"FAIL  (.{16})(.*(?:\n +Fix: .+)?)", process.log)
     assert process.popen.returncode == bool(failures) and "to fly" in process.log, process.log

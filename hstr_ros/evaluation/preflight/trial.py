@@ -147,6 +147,10 @@ class Trial:
             yield Finding(OK, "time per frame", text)
         else:
             fixes = [*self._smaller(fuser, view, seconds, period)]
+            if not fixes:
+                side = math.sqrt(AIM * period / seconds)
+                size = "x".join(str(max(int(side * each), 1)) for each in view.size)
+                fixes.append(f"try a roi or a low camera of {size} or less (an estimate)")
             fixes.append(f"run the low camera at {BUSY / seconds:.2g} Hz or less")
             fix = ", or ".join(fixes) + ", or use a faster model, backend or computer"
             yield Finding(FAIL if seconds > period else WARN, "time per frame", text, fix)
@@ -173,8 +177,8 @@ class Trial:
         x, y, width, height = view.window
         roi, max_output = fuser.roi, fuser.max_output
         for name in "max_output", "roi":
-            factor, took = 1.0, seconds
-            for _ in range(3):
+            factor, took, end = 1.0, seconds, time.perf_counter() + BUDGET
+            while time.perf_counter() < end:
                 factor *= math.sqrt(AIM * period / took)
                 across, down = (int(factor * side) for side in view.size)
                 if view.scale * min(across, down) < SMALLEST_OUTPUT:
@@ -206,8 +210,8 @@ class Trial:
             if found:
                 size, whole = size_of(reference.image), corners(size_of(low.image))
                 seen = project(found.homography, corners(size))
-                outlines = [cv2.convexHull(each.astype(np.float32)) for each in (seen, whole)]
-                share = cv2.intersectConvexConvex(*outlines)[0] / cv2.contourArea(outlines[1])
+                seen, whole = (cv2.convexHull(each.astype(np.float32)) for each in (seen, whole))
+                share = cv2.intersectConvexConvex(seen, whole)[0] / cv2.contourArea(whole)
                 return share, 1 / max(scale_of(found.homography, size), 1e-3)
         return 0, 0
 
