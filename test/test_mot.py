@@ -104,6 +104,7 @@ def test_memory_does_not_grow_with_the_frames():
         "".join(reversed(CLEAN.splitlines(keepends=True))) + CLEAN,
         "Flight 3\n\n# exported\nframe,id,bb_left,bb_top,bb_width,bb_height,conf\n" + CLEAN,
         'id,frame,w,h,x,y,conf\n"1","1",8,6,10.5,20,1\n2,1,9,7,-3,40,0\n1.0,3e0,8,6,12.25,21,\n',
+        "x,y,frame,id,left,top,w,h,conf\n-1,-1," + CLEAN.replace("\n", "\n-1,-1,", 2),
         "0,1,10.5,20,8,6\n0,2,-3,40,9,7,0\n2,1,12.25,21,8,6\n",
     ],
 )
@@ -123,6 +124,7 @@ def test_labels_read_the_same_however_they_were_saved(tmp_path, text):
         (b"393,328,155,319\n", "line 1 is '393,328,155,319'"),
         (CLEAN.encode() + b"4,1,ten,20,8,6\n", "line 4 is"),
         (b"1,-1,10,20,8,6,0.9\n", "an id for each object"),
+        (b"1,1,#DIV/0!,20,8,6\n" + CLEAN.encode(), "line 1 is"),
         (b"1,1,nan,20,8,6\n", "has the box"),
         (b"1,1,10,20,-8,6\n", "has the box"),
         (CLEAN.encode() + b"1,2,5,5,5,5\n", "second box for id 2 in frame 1"),

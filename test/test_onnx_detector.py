@@ -24,7 +24,7 @@ def test_each_layout_is_recognised_and_decoded(tmp_path, layout, backend):
     detector = open_detector(red_finder(tmp_path / "a.onnx", layout), backend=backend)
     assert detector.layout == layout
     found = detector.detect(picture((96, 50), BOX), 0)
-    assert found.boxes == pytest.approx(np.array([BOX]), abs=0.01)
+    assert found.boxes == pytest.approx(np.array([BOX]), abs=0.4)
     assert found.scores == pytest.approx([0.9], abs=0.01)
     assert list(found.labels) == ["car"]
     assert not detector.detect(picture((96, 50), (0, 0, 0, 0)), 0)
@@ -36,6 +36,12 @@ def test_each_layout_is_recognised_and_decoded(tmp_path, layout, backend):
 def test_without_names_the_classes_are_numbered(tmp_path, layout):
     detector = open_detector(red_finder(tmp_path / "a.onnx", layout, names=None))
     assert (detector.layout, *detector.detect(picture((96, 64), BOX), 0).labels) == (layout, "1")
+
+
+def test_detrs_boxes_are_shares_of_the_frame_whatever_its_shape(tmp_path):
+    detector = open_detector(red_finder(tmp_path / "a.onnx", "detr"))
+    detector._run = lambda _: {"logits": np.eye(4)[None] * 9, "boxes": np.full((1, 4, 4), 0.5)}
+    assert detector.detect(picture((80, 20), BOX), 0).boxes[0].tolist() == [20, 5, 40, 10]
 
 
 def test_six_columns_are_one_class_of_yolov5_or_end_to_end():

@@ -45,7 +45,11 @@ def squares(centres, side=8, **columns):
 def follow(frames, **settings):
     """The ids of each frame's squares. A frame is a stamp, their centres, and perhaps a motion."""
     tracker = Tracker(**settings)
-    return [tracker.identify(squares(centres), t, *more) for t, centres, *more in frames]
+    result = []
+    for stamp, centres, *motion in frames:
+        tracks, rows = tracker.trace(squares(centres), stamp, *motion)
+        result.append(np.bincount(rows, tracks.ids, len(centres)).astype(int))
+    return result
 
 
 def assert_steady(ids, settled=3):
@@ -155,6 +159,28 @@ def test_objects_that_cross_or_hide_keep_their_ids():
     ids = follow(hidden)
     assert_steady(ids[:20] + ids[45:])
     assert follow(hidden, max_unseen=0.5)[-1].tolist() == [3, 2]
+
+
+def test_objects_in_one_box_are_parted_while_they_touch():
+    tracker = Tracker()
+    for index in range(40):
+        boxes = np.array([(100 + 2 * index, 50, 20, 40), (200 - 3 * index, 60, 20, 40)])
+        first, last = boxes[:, :2].min(0), boxes[:, :2].max(0) + (20, 40)
+        seen = [(*first, *(last - first))] if last[0] - first[0] <= 40 else boxes
+        tracks = tracker.update(Detections.of(seen), index / 30)
+        if index >= 2:
+            assert tracks.ids.tolist() == [1, 2]
+            assert ious(tracks.boxes, boxes).diagonal().min() > 0.7
+
+
+def test_an_object_that_a_pole_cuts_in_two_keeps_one_box():
+    tracker = Tracker()
+    for left in range(40, 120, 3):
+        box, cut = [left, 50, 40, 16], 100 - left
+        seen = [(left, 50, cut, 16), (104, 50, 36 - cut, 16)] if 0 < cut < 36 else [box]
+        tracks = tracker.update(Detections.of(seen), left / 90)
+        assert tracks.ids.tolist() == [1] * (left >= 46)
+        assert not 10 <= cut <= 26 or tracks.boxes.tolist() == [box]
 
 
 def test_a_newcomer_does_not_take_a_vanished_objects_id():

@@ -8,8 +8,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Mapping, NamedTuple
 
 from hstr_ros.backends.base import Backend
-from hstr_ros.backends.precision import HALF, split_by_precision
-from hstr_ros.weights import Weights
+from hstr_ros.backends.precision import split_by_precision
+from hstr_ros.weights import FOREIGN, Weights
 
 # OpenVINO's converter reports home when imported, and older releases ignore the opt-out.
 os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
@@ -43,7 +43,6 @@ class Program:
     def __init__(self, model: Any, half: bool) -> None:
         self.outputs = [port.name for port in model.graph.output]
         self._stages = []
-        half = half and any(node.doc_string == HALF for node in model.graph.node)
         for part, in_half in split_by_precision(model) if half else [(model, False)]:
             # Pinning would tie the threads of every node on the computer to the same cores.
             precision = "bf16" if in_half else "f32"
@@ -74,6 +73,7 @@ class OpenVino(Backend):
     def __init__(self, weights: Weights) -> None:
         super().__init__(weights)
         self._half = "BF16" in _CORE.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+        self._half &= weights.model != FOREIGN  # none of its operators is marked for it
         self._programs: dict[str, Program] = {}
         self._axes: dict[str, dict[str, tuple[str, int]]] = {}  # where to read each fixed size
         self._tunings: dict[str, Tuning] = {}

@@ -16,15 +16,15 @@ from hstr_ros.perception.detections import MAX_COORDINATE, MAX_DETECTIONS, Detec
 
 MAX_LINE = 4096  # characters
 FORM = "write each row as frame,id,left,top,width,height"
-# What a header may call each column, without bb, box and punctuation. The last is optional.
+# What a header may call each column, without bb, box and punctuation, likeliest first.
 NAMES = (
-    r"frame\w*|fn|f",
+    r"frame\w* fn f",
     r"(track|object|obj|target|person)?id(entity)?",
-    r"left|x|x1|xmin",
-    r"top|y|y1|ymin",
-    r"w|width",
-    r"h|height",
-    r"conf\w*|score|flag|consider\w*|notignored|active|valid|mark",
+    r"left xmin x1 x",
+    r"top ymin y1 y",
+    r"width w",
+    r"height h",
+    r"conf\w* score flag consider\w* notignored active valid mark",  # optional
 )
 
 
@@ -93,10 +93,11 @@ def _rows(lines: Iterable[str]) -> Iterator[tuple[int, list[float]]]:
     for number, line in enumerate(lines, 1):
         if "\0" in line or len(line) >= MAX_LINE:
             raise HstrError(f"line {number} is not a row of text: save the file as UTF-8 text")
-        cells = _cells(line.partition("#")[0])
+        cells = _cells(re.sub(r"(^|\s)#.*", "", line))
         if not any(cells):
             continue
-        if not started and sum(bool(re.fullmatch(r"[-+.\d]+", x)) for x in cells) < 3:
+        numbers = sum(bool(re.fullmatch(r"[-+]?\d[.\d]*", cell)) for cell in cells)
+        if not started and numbers < min(3, len(cells)):
             columns = _columns(cells, number) or columns
             continue
         started = True
@@ -120,7 +121,10 @@ def _cells(line: str) -> list[str]:
 def _columns(cells: list[str], number: int) -> list[int] | None:
     """Where a header puts each column, or None for a line that does not name them all."""
     names = [re.sub(r"b?box|bb|[\W_]", "", cell.lower()) for cell in cells]
-    found = [next((n for n, x in enumerate(names) if re.fullmatch(p, x)), None) for p in NAMES]
+    found = [
+        next((n for x in choices for n, name in enumerate(names) if re.fullmatch(x, name)), None)
+        for choices in map(str.split, NAMES)
+    ]
     if None not in found[:6]:
         return [column for column in found if column is not None]
     if {"x2", "xmax", "right", "cx", "xc", "xcenter"} & set(names):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numpy as np
 from std_msgs.msg import Header
 
 from hstr_ros.errors import HstrError
@@ -28,6 +29,22 @@ def to_message(header: Header, found: Detections) -> Detection2DArray:
         box.size_x, box.size_y = size
         message.detections.append(detection)
     return message
+
+
+def with_ids(
+    message: Detection2DArray, found: Detections, tracks: Detections, rows: np.ndarray
+) -> Detection2DArray:
+    """The tracks as those rows of the message, so that all else a detector said is passed on."""
+    answer = Detection2DArray(header=message.header)
+    mended = (tracks.boxes != found.boxes[rows]).any(1) | (np.bincount(rows)[rows] > 1)
+    for index, row in enumerate(rows.tolist()):
+        detection = message.detections[row]
+        if mended[index]:
+            (own,) = to_message(detection.header, tracks[[index]]).detections
+            own.results, detection = detection.results, own
+        detection.id = str(tracks.ids[index])
+        answer.detections.append(detection)
+    return answer
 
 
 def from_message(message: Detection2DArray) -> Detections:

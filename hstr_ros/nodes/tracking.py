@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import time
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from diagnostic_msgs.msg import DiagnosticStatus
 
 from hstr_ros.nodes import preview
 from hstr_ros.nodes.base import HstrNode
-from hstr_ros.nodes.detection_messages import Detection2DArray, from_message
+from hstr_ros.nodes.detection_messages import Detection2DArray, from_message, with_ids
 from hstr_ros.nodes.health import OK, status
 from hstr_ros.nodes.perception import DETECTIONS, TRACKS, Inbox, Work, create_output, give_way
 from hstr_ros.perception import Detections, Tracker
@@ -97,10 +96,7 @@ class TrackingNode(HstrNode):
                 f"left out boxes on {self._detections.topic} that are not finite or have "
                 "a negative size: check the detector"
             )
-        ids = self._tracker.identify(found, stamp, motion)
-        for detection, number in zip(message.detections, ids.tolist()):
-            detection.id = str(number)
-        message.detections = [message.detections[row] for row in np.flatnonzero(ids)]
-        self._output.publish(message)
-        self._work.add(start, len(message.detections))
-        self._preview.show(message.header.stamp, replace(found, ids=ids)[ids > 0])
+        tracks, rows = self._tracker.trace(found, stamp, motion)
+        self._output.publish(with_ids(message, found, tracks, rows))
+        self._work.add(start, len(tracks))
+        self._preview.show(message.header.stamp, tracks)

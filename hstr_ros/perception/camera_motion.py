@@ -12,9 +12,9 @@ from hstr_ros.images import Size, check_image, resize_matrix, size_of
 WORKING_PIXELS = 100_000  # at most; the picture is reduced by a whole factor
 MIN_SIDE = 32
 CORNERS, MIN_CORNERS = 80, 10
-MIN_SPREAD = 0.05  # share of the picture that they span, so that no one object passes for the view
+MIN_SPREAD = 0.1  # share of the picture that they span, so that no one object passes for the view
 TOLERANCE = 0.5  # reduced pixels by which a corner may stray from the fit
-STILL = 0.08  # reduced pixels of motion that count as none, so that a fixed camera never drifts
+STILL = 0.15  # reduced pixels of motion that count as none, so that a fixed camera never drifts
 KEY_REACH = 0.04  # share of the width that the view may move before corners are chosen again
 _FLOW = {
     "winSize": (12, 12),
@@ -66,8 +66,8 @@ class CameraMotion:
     def _choose_key(self, grey: np.ndarray) -> None:
         self._key, self._pose = grey, np.eye(3)  # from the key's pixels to the last frame's
         half = cv2.pyrDown(grey)
-        spacing = 0.6 * math.sqrt(half.size / CORNERS)
-        corners = cv2.goodFeaturesToTrack(half, CORNERS, 0.005, spacing)
+        spacing = 0.75 * math.sqrt(half.size / CORNERS)
+        corners = cv2.goodFeaturesToTrack(half, CORNERS, 1e-4, spacing)
         self._corners = np.empty((0, 2), np.float32) if corners is None else 2 * corners[:, 0]
 
     def _follow(self, grey: np.ndarray, jump: np.ndarray) -> np.ndarray | None:
@@ -82,6 +82,8 @@ class CameraMotion:
         before, after = self._corners[seen[:, 0] > 0], found[seen[:, 0] > 0]
         if len(before) < MIN_CORNERS:
             return None
+        if np.median(np.linalg.norm(after - before, axis=1)) < STILL:
+            after = before
         pose, fits = cv2.findHomography(before, after, cv2.RANSAC, TOLERANCE, maxIters=200)
         if pose is None or fits.sum() < max(MIN_CORNERS, 0.3 * len(before)):
             return None
@@ -90,8 +92,7 @@ class CameraMotion:
         if spread < MIN_SPREAD or not 0.25 < np.linalg.det(pose) < 4:
             return None
         moved = np.linalg.norm(transform(agreeing, pose) - agreeing, axis=1)
-        if moved.mean() < STILL:
-            pose = np.eye(3)
+        pose = pose if moved.max() > 1e-3 else np.eye(3)
         step, self._pose = pose @ np.linalg.inv(self._pose), pose
         if moved.max() > KEY_REACH * grey.shape[1] or len(agreeing) < 0.6 * len(self._corners):
             self._choose_key(grey)

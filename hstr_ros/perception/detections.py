@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy.sparse.csgraph import connected_components
 
 from hstr_ros.errors import HstrError
 
@@ -55,6 +56,17 @@ class Detections:
     def best(self, count: int = MAX_DETECTIONS) -> Detections:
         """At most `count`, by falling score."""
         return self[np.argsort(-self.scores, kind="stable")[:count]]
+
+    def joined(self, linked: np.ndarray) -> Detections:
+        """One box around each group that a square mask links, with its first member's score."""
+        if np.count_nonzero(linked) == np.count_nonzero(linked.diagonal()):
+            return self
+        groups = connected_components(linked, directed=False)[1]
+        order = np.argsort(groups, kind="stable")
+        starts, members = np.flatnonzero(np.diff(groups[order], prepend=-1)), self[order]
+        first = np.minimum.reduceat(members.boxes[:, :2], starts)
+        last = np.maximum.reduceat(members.boxes[:, :2] + members.boxes[:, 2:], starts)
+        return replace(members[starts], boxes=np.hstack([first, last - first]))
 
     def moved(self, scale: Any = 1.0, shift: Any = 0.0) -> Detections:
         """In a picture that was resized, then shifted. Each is one number, or one for x and y."""

@@ -5,21 +5,24 @@ from __future__ import annotations
 import cv2
 import numpy as np
 
-from hstr_ros.perception import background
-from hstr_ros.perception.background import Background, colours
+from hstr_ros.perception.background import PERIOD, Background
 from hstr_ros.perception.camera_motion import CameraMotion
 from hstr_ros.perception.detections import Detections, areas, intersections
 from hstr_ros.perception.pace import Pace
+from hstr_ros.perception.patches import Patches, colours, contrast
 
 LABEL = "moving"
 MAX_GAP = 3.0  # seconds without a frame, after which the ground is learnt afresh
 MAX_CHANGED = 0.4  # share of the picture; more is a cut or a flash, not objects
 MIN_AREA = 6  # pixels
 MIN_MOVED = 0.15  # share of a patch that must have changed of late
-GHOST = 0.8  # a patch's outline in the frame, over that in the background, below which it is a gap
-CORE = 0.35  # share of a patch's strongest change that bounds its box, whatever the blur
-FIRM = 40  # grey levels of change that always count towards a box
-_JOIN = np.ones((3, 3), np.uint8)
+# A patch's outline in the frame, over that in the background: below the first, something has left;
+# above the second, something is there, even if it stands still.
+GHOST, SOLID = 0.8, 2.5
+CORE = 0.3  # share of a patch's strongest change that bounds its box, whatever the blur
+FIRM = 30  # grey levels of change that always count
+REACH, MAX_REACH = 0.2, 16  # for a box's parts: a share of its longer side, and pixels
+_NEAR = np.ones((3, 3), np.uint8)
 
 
 class MotionDetector:
@@ -44,90 +47,64 @@ class MotionDetector:
         # A view with nothing to follow, such as the sky, also looks the same when it moves.
         ground.move(np.eye(3) if self.motion is None else self.motion, step)
         expected = ground.expect(frame)
-        blue, green, red, _ = cv2.split(cv2.absdiff(frame, expected))
-        change = cv2.max(cv2.max(blue, green), red)
+        change = _strongest(cv2.absdiff(frame, expected))
         excess = cv2.subtract(change, cv2.extractChannel(expected, 3))
         mask = cv2.threshold(excess, self.min_contrast / 2, 255, cv2.THRESH_BINARY)[1]
-        mask = cv2.morphologyEx(mask, cv2.MORPH_CLOSE, _JOIN)
-        changed = cv2.countNonZero(mask) / mask.size
-        if changed > (MAX_CHANGED if self.motion is not None else MAX_CHANGED / 4):
+        mask = cv2.morphologyEx(mask, cv2.MORPH_CLOSE, _NEAR)
+        if cv2.countNonZero(mask) > mask.size * MAX_CHANGED / (1 + (self.motion is None)):
             return self._restart(frame)
 
-        patches = _Patches(mask)
+        patches = Patches(mask)
+        x, y = patches.places.T // 2
         peaks = patches.largest(excess.take(patches.pixels))
-        clear = (peaks > self.min_contrast) & (patches.areas >= MIN_AREA)
-        patches, peaks = patches.only(clear), peaks[clear]
-        lately = _distance(colours(frame, patches.pixels), ground.earlier(patches.places))
+        novelty = patches.largest(_novelty(frame, expected)[y, x])
+        clear = (np.minimum(peaks, novelty) > self.min_contrast) & (patches.areas >= MIN_AREA)
+        patches.keep(clear)
+        peaks = peaks[clear].astype(float)
+
+        lately = contrast(colours(frame, patches.pixels), ground.earlier(patches.places))
         moved = patches.total(lately > patches.spread(np.minimum(peaks / 2, FIRM))) / patches.areas
-        gap = patches.outline(frame) < GHOST * patches.outline(expected)
-        moving = (moved >= MIN_MOVED) & ~gap
-        if ground.age >= background.PERIOD - 1e-3:
-            ground.learn(frame, expected, change, patches.mask(moving), patches.mask(~moving))
-        scores = peaks / (peaks + float(self.min_contrast))
-        found = Detections.of(patches.boxes(change), scores, LABEL)[moving]
-        return _without_parts(found.best())
+        now, then = patches.outlines(frame, expected)
+        presence = patches.total(now) / (patches.total(then) + 1)
+        objects = (presence > GHOST) & ((moved >= MIN_MOVED) | (presence > SOLID) & ground.steady)
+        if ground.age >= PERIOD - 1e-3:
+            ground.learn(frame, expected, change, patches.mask(objects), patches.mask(~objects))
+        scores = peaks / (peaks + self.min_contrast)
+        found = Detections.of(_boxes(patches, change, now > then), scores, LABEL)
+        return _with_parts(found[objects & (found.boxes[:, 2:] > 0).all(1)].best())
 
     def _restart(self, frame: np.ndarray) -> Detections:
         self._ground = Background(frame)
         return Detections.of()
 
 
-class _Patches:
-    """The connected parts of a mask, as one list of pixels in which each part is a run."""
-
-    def __init__(self, mask: np.ndarray) -> None:
-        self._mask = mask
-        pixels = np.flatnonzero(mask.view(bool))
-        numbers = cv2.connectedComponents(mask)[1].take(pixels)
-        self._keep(pixels[np.argsort(numbers, kind="stable")], np.bincount(numbers)[1:])
-
-    def _keep(self, pixels: np.ndarray, counts: np.ndarray) -> None:
-        self.pixels, self.areas, self._starts = pixels, counts, np.cumsum(counts) - counts
-        self.places = np.column_stack(np.divmod(pixels, self._mask.shape[1])[::-1])
-
-    def only(self, chosen: np.ndarray) -> _Patches:
-        self._keep(self.pixels[self.spread(chosen)], self.areas[chosen])
-        return self
-
-    def spread(self, values: np.ndarray) -> np.ndarray:
-        """From one value a patch to one a pixel."""
-        return np.repeat(values, self.areas)
-
-    def total(self, values: np.ndarray) -> np.ndarray:
-        return np.add.reduceat(values, self._starts, dtype=float)
-
-    def largest(self, values: np.ndarray) -> np.ndarray:
-        return np.maximum.reduceat(values, self._starts)
-
-    def mask(self, chosen: np.ndarray) -> np.ndarray:
-        mask = np.zeros_like(self._mask)
-        mask.put(self.pixels[self.spread(chosen)], 255)
-        return mask
-
-    def outline(self, picture: np.ndarray) -> np.ndarray:
-        """How strongly a picture shows each patch's edge. An object that has left shows none."""
-        numbers, strength = self.spread(np.arange(len(self.areas))), np.zeros(len(self.areas))
-        for step in 1, -1, picture.shape[1], -picture.shape[1]:
-            edge = self._mask.take(self.pixels + step, mode="clip") == 0
-            inside, outside = (colours(picture, self.pixels[edge] + n * step) for n in (-1, 1))
-            strength += np.bincount(numbers[edge], _distance(inside, outside), len(strength))
-        return strength
-
-    def boxes(self, change: np.ndarray) -> np.ndarray:
-        values = change.take(self.pixels)
-        core = (values >= self.spread(np.minimum(CORE * self.largest(values), FIRM)))[:, None]
-        first = -self.largest(np.where(core, -self.places, -change.size))
-        last = self.largest(np.where(core, self.places, 0))
-        return np.hstack([first, last - first + 1])
+def _strongest(channels: np.ndarray) -> np.ndarray:
+    blue, green, red, _ = cv2.split(channels)
+    return cv2.max(cv2.max(blue, green), red)
 
 
-def _distance(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    blue, green, red = np.abs(first - second).T
-    return np.maximum(np.maximum(blue, green), red)
+def _novelty(frame: np.ndarray, expected: np.ndarray) -> np.ndarray:
+    """At half size, how far each colour is from all that the ground has near there.
+
+    Texture that has only sharpened, or shifted by parallax, brings no new colour.
+    """
+    now, then = cv2.pyrDown(frame), cv2.pyrDown(expected)
+    above = cv2.subtract(now, cv2.dilate(then, _NEAR))
+    return _strongest(cv2.max(above, cv2.subtract(cv2.erode(then, _NEAR), now)))
 
 
-def _without_parts(found: Detections) -> Detections:
-    """Drop each box that lies mostly within a larger one."""
-    area = areas(found.boxes)[:, None]
-    within = (intersections(found.boxes, found.boxes) > 0.6 * area) & (area < area.T)
-    return found[~within.any(1)]
+def _boxes(patches: Patches, change: np.ndarray, outlined: np.ndarray) -> np.ndarray:
+    """Around the strong change, but not the spot that an object is leaving: that has no outline."""
+    values = change.take(patches.pixels)
+    core = values >= patches.spread(np.minimum(CORE * patches.largest(values), FIRM))
+    (first, last), (least, most) = patches.bounds(core), patches.bounds(outlined)
+    first, last = np.maximum(first, least), np.minimum(last, most)
+    return np.hstack([first, last - first + 1])
+
+
+def _with_parts(found: Detections) -> Detections:
+    """Join each box to a much larger one that it all but touches, as feet to their walker."""
+    boxes = found.boxes
+    reach = np.minimum(REACH * boxes[:, 2:].max(1, keepdims=True), MAX_REACH) // 1
+    near = intersections(boxes + reach * (-1, -1, 2, 2), boxes) > 0.3 * areas(boxes)
+    return found.joined(near & (areas(boxes) < 0.6 * areas(boxes)[:, None]))

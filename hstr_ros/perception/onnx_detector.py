@@ -78,9 +78,11 @@ class OnnxDetector:
     def _detect_whole(self, image: np.ndarray) -> Detections:
         size = np.array(size_of(image))
         width, height = np.maximum(np.round(size * min(self._inputs.size / size)), 1).astype(int)
+        padded = self._inputs.room_for((width, height))
+        if self.layout.startswith("detr"):  # exports differ on whether their boxes count padding
+            width, height = padded
         method = cv2.INTER_AREA if width < size[0] else cv2.INTER_LINEAR
         fitted = cv2.resize(image, (width, height), interpolation=method)
-        padded = self._inputs.room_for((width, height))
         outputs = self._run(self._inputs.make(fitted, padded, self._levels))
         boxes, scores, classes = LAYOUTS[self.layout](outputs, padded)
         good = (scores >= self.min_score) & np.isfinite(boxes.sum(1) + scores + classes)
@@ -139,9 +141,7 @@ class _Inputs:
             if len(shape) == 2:
                 values[name] = np.array([size])
             elif len(shape) == 3:
-                mask = np.pad(np.ones(image.shape[:2], np.uint8), ((0, bottom), (0, right)))
-                wanted = shape[2] or size[0], shape[1] or size[1]
-                values[name] = cv2.resize(mask, wanted, interpolation=cv2.INTER_NEAREST)[None]
+                values[name] = np.ones((1, shape[1] or size[1], shape[2] or size[0]), bool)
         return {name: np.ascontiguousarray(x, self._kind(name)) for name, x in values.items()}
 
     def _kind(self, name: str) -> np.dtype:

@@ -8,7 +8,6 @@ from typing import Callable
 
 import cv2
 import numpy as np
-from scipy.sparse.csgraph import connected_components
 
 from hstr_ros.errors import HstrError
 from hstr_ros.images import Size, size_of
@@ -46,7 +45,9 @@ def detect_in_tiles(
     whole.append(overview[(overview.boxes[:, 2:] > OVERLAP * np.array(tile) - 2 * EDGE).any(1)])
     objects, parts = _distinct(_together(whole)), _together(cut).best()
     covered = _shared(parts, objects) > 0.6 * areas(parts.boxes)[:, None]
-    return _together([objects, _joined(parts[~covered.any(1)])]).best()
+    parts = parts[~covered.any(1)]
+    linked = _shared(parts, parts) > 0.1 * areas(parts.boxes)
+    return _together([objects, parts.joined(linked)]).best()
 
 
 def _starts(length: int, tile: int) -> list[int]:
@@ -73,17 +74,3 @@ def _distinct(found: Detections) -> Detections:
     apart[:, 0] += np.unique(found.labels, return_inverse=True)[1] * 4 * (np.abs(apart).max() + 1)
     kept = cv2.dnn.NMSBoxes(apart.tolist(), found.scores.tolist(), 0, SAME)
     return found[np.array(kept, int).ravel()[:MAX_DETECTIONS]]
-
-
-def _joined(parts: Detections) -> Detections:
-    """One box around each group of overlapping parts. They come by falling score."""
-    if not len(parts):
-        return parts
-    area = areas(parts.boxes)
-    linked = _shared(parts, parts) > 0.1 * np.minimum.outer(area, area)
-    groups = connected_components(linked, directed=False)[1]
-    leaders = parts[np.unique(groups, return_index=True)[1]]
-    first, last = np.full((2, len(leaders), 2), np.inf) * [[[1]], [[-1]]]
-    np.minimum.at(first, groups, parts.boxes[:, :2])
-    np.maximum.at(last, groups, parts.boxes[:, :2] + parts.boxes[:, 2:])
-    return Detections.of(np.hstack([first, last - first]), leaders.scores, leaders.labels)

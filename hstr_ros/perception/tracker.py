@@ -17,19 +17,21 @@ from scipy.spatial.distance import cdist
 from hstr_ros.errors import HstrError
 from hstr_ros.perception.camera_motion import transform
 from hstr_ros.perception.detections import MAX_COORDINATE, MAX_DETECTIONS, Detections
+from hstr_ros.perception.groups import regroup
 from hstr_ros.perception.pace import Pace
 
 MAX_TRACKS = 2 * MAX_DETECTIONS  # past this, those unseen for longest end
 # Standard deviations, each as (pixels, share of the object's size).
 PLACE_NOISE = 1.0, 0.12  # of a detection's centre
 FIRST_SPEED = 250.0, 3.0  # of a new object's velocity, a second
-SPEED_CHANGE = 25.0, 1.2  # of the change in that within a second
+SPEED_CHANGE = 20.0, 0.7  # of the change in that within a second
 SHAKE = 15.0  # pixels that a camera whose motion is unknown strays within a second
-SIZE_NOISE = 0.3  # of the logarithm of a box's sides
+SIZE_NOISE = 0.25  # of the logarithm of a box's sides
 GATE = 16.0  # the squared distance, in standard deviations, past which nothing matches
 OTHER_CLASS = 6.0  # added to that; detectors waver between car and truck
 MAX_JOLT = 128  # pixels by which a camera may jump unseen
 JOLT_CELL = 2  # pixels
+GROUP_HITS = 5  # detections after which a track is known well enough to be parted from others
 TRIAL_MISSES = 2  # frames in a row that a track may miss before it has an id
 
 _TRACK = np.dtype(
@@ -46,6 +48,7 @@ _TRACK = np.dtype(
         ("hits", np.int64),
         ("misses", np.int64),
         ("unseen", float),  # seconds
+        ("grouped", float),  # seconds since it was seen alone
     ]
 )
 
@@ -80,39 +83,50 @@ class Tracker:
         `motion` is the homography from the last frame's pixels to this one's. Without it, the
         camera's motion is taken from what the detections do together.
         """
-        ids = self.identify(detections, stamp, motion)
-        return replace(detections, ids=ids)[ids > 0]
+        return self.trace(detections, stamp, motion)[0]
 
-    def identify(
+    def trace(
         self, detections: Detections, stamp: float, motion: np.ndarray | None = None
-    ) -> np.ndarray:
-        """As `update`, but it gives every detection's id: 0 for one that has none yet."""
+    ) -> tuple[Detections, np.ndarray]:
+        """As `update`, with the row of the detection behind each. Objects that touch share one."""
         if len(detections) > MAX_DETECTIONS:
             raise HstrError(
                 f"{len(detections)} detections in one frame are too many: "
                 f"raise the detector's threshold until it gives at most {MAX_DETECTIONS}"
             )
-        ids, usable = np.zeros(len(detections), np.int64), detections.usable
-        step = self._pace.step(stamp)
-        ids[usable] = (self._look_back if step < 0 else self._advance)(
-            detections[usable], step, motion
-        )
-        return ids
-
-    def _advance(self, found: Detections, step: float, motion: np.ndarray | None) -> np.ndarray:
-        # A slow detector's tracks must outlast one of its periods.
-        if step > max(3 * self.max_unseen, 1):
-            self._tracks, self._drift = self._tracks[:0], np.zeros(2)
+        origins, step = np.flatnonzero(detections.usable), self._pace.step(stamp)
+        found = detections[origins]
+        if step < 0:
+            ids = self._look_back(found, step, motion)
         else:
-            self._predict(step, motion)
-            self._follow_jolt(found, step, seen=motion is not None)
+            # A slow detector's tracks must outlast one of its periods.
+            if step > max(3 * self.max_unseen, 1):
+                self._tracks, self._drift = self._tracks[:0], np.zeros(2)
+            else:
+                self._predict(step, motion)
+                self._follow_jolt(found, step, seen=motion is not None)
+            boxes, rows = regroup(found.boxes, self._expected())
+            found, origins = replace(found[rows], boxes=boxes), origins[rows]
+            ids = self._assign(found, alone=np.bincount(rows)[rows] == 1)
+        return replace(found, ids=ids)[ids > 0], origins[ids > 0]
+
+    def _expected(self) -> np.ndarray:
+        """The boxes of the tracks that may be members of a group."""
+        tracks = self._tracks
+        known = (tracks["id"] > 0) & (tracks["hits"] >= GROUP_HITS) & (tracks["misses"] <= 2)
+        tracks = tracks[known & (tracks["grouped"] <= self.max_unseen)]
+        return np.hstack([tracks["centre"] - tracks["size"] / 2, tracks["size"]])
+
+    def _assign(self, found: Detections, alone: np.ndarray) -> np.ndarray:
+        """Each detection's id, or 0."""
         rows, columns = _match(self._tracks, found)
         self._correct(rows, found[columns])
+        self._tracks["grouped"][rows[alone[columns]]] = 0
         self._confirm(rows)
         ids = np.zeros(len(found), np.int64)
         ids[columns] = self._tracks["id"][rows]
         self._prune()
-        new = np.setdiff1d(np.arange(len(found)), columns, assume_unique=True)
+        new = np.setdiff1d(np.flatnonzero(alone), columns, assume_unique=True)
         ids[new] = self._start(found[new])
         return ids
 
@@ -141,6 +155,7 @@ class Tracker:
         tracks["covariance"] += step * (speed + change / 2)
         tracks["speed_variance"] += change
         tracks["unseen"] += step
+        tracks["grouped"] += step
         tracks["misses"] += 1
         within = (np.abs(tracks["centre"]) < MAX_COORDINATE).all(1)
         self._tracks = tracks[within & ((tracks["unseen"] <= self.max_unseen) | _current(tracks))]
