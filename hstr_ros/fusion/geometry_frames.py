@@ -18,7 +18,7 @@ from hstr_ros.fusion.optics import CELL, soften
 from hstr_ros.images import size_of
 from hstr_ros.registration.geometry import pixel_places
 
-HINTS = CELL * CELL + 5
+HINTS = CELL * CELL + 7
 _EARLIER, _LATER = (1, 2, 3, 4, 6, 8), 3  # frames
 _REACH = 1.0  # seconds
 _DAMPING, _OUTLIER, _NOISE = 2.0, 10.0, 4.0  # squared grey levels
@@ -81,14 +81,15 @@ def hints(
     """h x w x `HINTS`, for a picture of `low` at `CELL` times its size.
 
     The channels are the cells of the grey correction that best explains all the frames; the other
-    frames' mean difference from the picture, in colour; their weight; and their disagreement.
+    frames' mean difference from the picture, in colour; how far their samples lie between this
+    frame's, in x and y; their weight; and their disagreement.
     """
     height, width = low.grey.shape
     result = np.zeros((height, width, HINTS), np.float32)
     if not others:
         return result
     soft, grid = soften(picture.astype(np.float32), blur), pixel_places((width, height))
-    target, told = with_slopes(soft), np.zeros((height, width, 5), np.float32)
+    target, told = with_slopes(soft), np.zeros((height, width, 7), np.float32)
     places, errors, weights = [], [], []
     for frame, age in [(low, 0), *others]:
         shift = follow(frame.grey, target, flow(frame.grey, low.grey)) if age else 0 * grid
@@ -105,7 +106,9 @@ def hints(
         errors.append(weight * error)
         weights.append(weight)
         if age:
-            planes = [*(weight * each for each in cv2.split(colour)), weight, np.log1p(misfit)]
+            between = 4 * np.abs(shift - np.rint(shift))
+            planes = [weight * each for each in (*cv2.split(colour), *cv2.split(between))]
+            planes += [weight, np.log1p(misfit)]
             told += _at(cv2.merge(planes), grid - shift)
     sums = (
         np.bincount(np.ravel(places), np.ravel(each), target[..., 0].size)
@@ -113,9 +116,9 @@ def hints(
         .reshape(target.shape[:2])
         for each in (errors, weights)
     )
-    result[..., :-5] = to_cells(_deblur(*sums, blur=blur)[..., None]) / 4
-    result[..., -5:-2] = told[..., :3] / (2 * told[..., 3:4] + 1)
-    result[..., -2], result[..., -1] = told[..., 3] / 3, told[..., 4] / (3 * len(others))
+    result[..., :-7] = to_cells(_deblur(*sums, blur=blur)[..., None]) / 4
+    result[..., -7:-2] = told[..., :5] / (2 * told[..., 5:6] + 1)
+    result[..., -2], result[..., -1] = told[..., 5] / 3, told[..., 6] / (3 * len(others))
     return result
 
 

@@ -26,7 +26,7 @@ from hstr_ros.training.lite_task import Batch, psnr_loss
 from hstr_ros.training.recipe import ADAPTATION, THIRD_CAMERA, TWO_CAMERAS, Recipe
 from hstr_ros.training.start import new_network
 
-_POOL = 1500
+_POOL = 800
 _PATIENCE = 200  # flights in a row that give a stage nothing to learn from
 
 
@@ -42,7 +42,7 @@ class GeometryTask:
         self.recipe, self.footage, self._low_camera = recipe, footage, low_camera
         self.rng = np.random.default_rng(seed)
         self._side = recipe.crop // CELL
-        self._size = min(TILE, self._side + 32), min(TILE, self._side + 16)
+        self._size = min(TILE, 24 + 9 * self._side // 4), min(TILE, 16 + 3 * self._side // 2)
         self._real = [c for c in footage.videos if isinstance(c, Frames) and c.narrow]
         self._least = {TWO_CAMERAS: 0, THIRD_CAMERA: 2, ADAPTATION: 1}[recipe.stage]  # cameras
         self._pool: deque[Inputs] = deque(maxlen=pool)
@@ -63,13 +63,15 @@ class GeometryTask:
                 shots = geometry_scenes.real(rng, clip, self._size, count, reduced)
                 yield from (iter([shot]) for shot in shots)
                 continue
-            length = int(rng.choice([1, 4, 8, 12]))
+            length = int(rng.choice([1, 3, 6, 10]))
             times = [time - length // 2 for time in range(length)]
             if footage.videos and rng.random() < 0.2:
                 film = scenes.excerpt(rng, footage.clip(rng), size, times)
             else:
                 film = scenes.animate(rng, footage.still(rng), footage.still(rng), size, times)
             film = cameras.grade(rng, film)
+            if rng.random() < 0.12:  # hovering: the other frames add nothing but their noise
+                film = film[:1] * length
             yield geometry_scenes.simulated(rng, film, stage != TWO_CAMERAS, self._low_camera)
 
     def _scenes(self) -> Iterator[Inputs]:
@@ -87,7 +89,9 @@ class GeometryTask:
     def batch(self) -> Batch:
         """N x h x w x C tensors, from scenes with one number of cameras."""
         rng, count, side = self.rng, self.recipe.batch, self._side
-        for _ in range(max(1, count // 16, 4 * count - len(self._pool))):
+        # The frames of a flight are alike, so it takes many to keep it from learning them by heart.
+        new = int(count / 11 + rng.random())
+        for _ in range(max(new, 4 * count - len(self._pool))):
             self._pool.append(next(self._stream))
         first = self._pool[rng.integers(len(self._pool))]
         alike = [each for each in self._pool if each.planes.keys() == first.planes.keys()]
