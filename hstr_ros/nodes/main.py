@@ -8,6 +8,7 @@ import os
 import signal
 import sys
 import threading
+import time
 import traceback
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from hstr_ros.nodes.worker import BUSY
 REFUSED = 1  # the exit status for a bad setting, which a restart would not mend
 SIGNALS = signal.SIGINT, signal.SIGTERM
 POLL = 0.2  # seconds for which an idle node may overlook a signal
+TRIM_EVERY = 5.0  # seconds
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_ARENA_MAX = -1, -3, -8  # from glibc's malloc.h
 
 
@@ -43,8 +45,12 @@ def main(module: str, class_name: str) -> int:
         node = getattr(importlib.import_module(module), class_name)()
         executor = SingleThreadedExecutor()
         executor.add_node(node)
+        trimmed = time.monotonic()
         while not signals and not node.finished:
             executor.spin_once(timeout_sec=POLL)
+            if sys.platform == "linux" and time.monotonic() > trimmed + TRIM_EVERY:
+                ctypes.CDLL(None).malloc_trim(0)  # what compiling a model left free in the heap
+                trimmed = time.monotonic()
     except (HstrError, OSError, ParameterException) as error:
         logger = node.get_logger() if node else get_logger(Path(sys.argv[0]).name)
         logger.fatal(" ".join(str(error).split()))
