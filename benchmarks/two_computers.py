@@ -82,11 +82,12 @@ def ground(stack: ExitStack, logs: Path, use_images: str) -> None:
         bench.spin(1)
 
 
-def measure(bench: Bench, seconds: float, command: list[str] | None) -> tuple[float, str]:
-    """The share of frames that fusion gave, and the table's row."""
+def measure(bench: Bench, seconds: float, command: list[str] | None) -> tuple[float, int, str]:
+    """The share of frames that fusion gave, the count of those tracked, and the table's row."""
     with ExitStack() as stack:
         if command:
             other = stack.enter_context(subprocess.Popen(command, stdout=PIPE, text=True))
+            stack.callback(other.stdout.read)  # or its last words meet a closed pipe
             stack.callback(other.terminate)
             bench.play(PATIENCE, until=lambda: select.select([other.stdout], [], [], 0)[0])
             bench.play(3)
@@ -104,7 +105,7 @@ def measure(bench: Bench, seconds: float, command: list[str] | None) -> tuple[fl
     latencies = bench.latencies(IMAGE)
     row = f"{len(sent):6}{len(latencies):7}{len(tracks):8}{crossed / 1e6:9.2f}"
     row += f"{8 * crossed / seconds / 1e6:8.2f}{cores:7.2f}  {spread(latencies)}"
-    return len(latencies) / len(sent), row
+    return len(latencies) / len(sent), len(tracks), row
 
 
 def main(stack: ExitStack) -> int:
@@ -148,12 +149,15 @@ def main(stack: ExitStack) -> int:
     print("{}x{} at {:g} Hz, on {}".format(*args.size, args.rate, machine()))
     print(f"The link carries {args.link:g} Mbit/s, and loses {args.loss:.0%} of its packets.")
     print(f"{'on the other computer':28}    in    out  tracks  link MB  Mbit/s  cores  latency")
-    shares = []
+    shares, tracked = [], 0
     for name, use_images in CASES.items():
         command = [*there, sys.executable, __file__, "--ground", use_images] if use_images else None
-        share, row = measure(bench, args.seconds, command)
+        share, tracks, row = measure(bench, args.seconds, command)
         shares.append(share)
+        tracked += tracks
         print(f"{name:28}{row}", flush=True)
+    if not tracked:
+        raise HstrError("no track came on the other computer: try a better --link, or less --loss")
     kept = min(shares) >= KEPT * shares[0] > 0
     print("Passed: fusion kept its rate." if kept else "FAILED: fusion lost frames to the link.")
     return int(not kept)
