@@ -73,7 +73,7 @@ def test_the_report_shows_the_gain(result):
     assert gains["lite"] == gains["fused"] > gains["no_reference"] + 3 > 3
     assert report["ssim"]["fused"] > report["ssim"]["no_reference"] > report["ssim"]["bicubic"]
     assert abs(report["gain_db"] - truth["gain_db"]["fused"]) < 2.5
-    assert (report["passed"], report["frames"], held_out["frames"]) == (True, 24, 6)
+    assert (report["passed"], report["frames"], held_out["frames"]) == (True, 24, 5)
     assert [round(30 * row["age_s"]) for row in held_out["by_age"]] == [4, 8, 12, 16]
     assert [round(30 * row["age_s"]) for row in truth["by_age"]] == [1, 2, 3]
     assert report["registration"]["/reference/image_raw"]["quality"] > 0.9
@@ -168,7 +168,7 @@ def test_lost_frames_are_counted_and_the_rest_pair_by_stamp(tmp_path):
     low, reference = report["gaps"].values()
     assert (low["frames"], low["gaps"], low["missing"]) == (27, 4, 33)
     assert (reference["gaps"], reference["missing"]) == (1, 8) and "1.03 s" in page
-    assert report["held_out"]["skipped"] == {"no low frame was taken with it": 1}
+    assert report["held_out"]["skipped"]["no low frame was taken with it"] == 1
     assert min(row["psnr"]["bicubic"] for row in report["truth"]["over_time"]) > 21
     tracks = report["tracking"]["truth"]
     assert (

@@ -72,7 +72,7 @@ def make_truth(
     def locate(flow: np.ndarray | float) -> tuple[np.ndarray, np.ndarray]:
         places = low_to_reference(grid + flow, homography, size, low_size, lenses)
         places = cv2.transform(places, to_image[:2])
-        return places, cv2.inRange(places, (0, 0), tuple(n - 1 for n in size_of(image))) // 255
+        return places, cv2.inRange(places, np.zeros(2), np.subtract(size_of(image), 1.0)) // 255
 
     places, inside = locate(0.0)
     if np.count_nonzero(inside) < MIN_PIXELS:

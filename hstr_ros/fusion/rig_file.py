@@ -185,7 +185,8 @@ def _curve(points: Any, where: str) -> np.ndarray:
     if not isinstance(points, dict) or len(points) < 2:
         raise _bad(where, points, "write two points or more, such as {0: 0, 255: 255}")
     pairs = sorted([_number(level, where, 0, 255) for level in pair] for pair in points.items())
-    return np.rint(np.interp(np.arange(256), *zip(*pairs))).astype(np.uint8)
+    levels, results = np.transpose(pairs)
+    return np.rint(np.interp(np.arange(256), levels, results)).astype(np.uint8)
 
 
 def _size(value: Any, where: str) -> Size:

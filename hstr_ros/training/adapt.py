@@ -73,7 +73,8 @@ def adapt(
         stage = replace(recipe, model="geometry", settings=weights.settings, crop=128)
         parts = [(network.base, LiteLesson, recipe), (network, GeometryLesson, stage)]
 
-    new, end, steps, judged = weights, math.inf, 0, []
+    new, end, steps = weights, math.inf, 0
+    judged: list[Step] = []
     for number, (module, kind, recipe) in enumerate(parts, 1):
         lesson, fuser = kind(copy.deepcopy(module).eval(), recipe), new_fuser(new, None)
         flight = Flight(recording, READING * seconds / len(parts))

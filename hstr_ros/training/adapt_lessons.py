@@ -92,7 +92,8 @@ class Lesson:
         x, y, width, height = cv2.boundingRect(usable.view(np.uint8))
         ends = np.sort([(x, y), (x + width - size[0], y + height - size[1])], axis=0)
         corner = self._rng.integers(ends[0], ends[1] + 1)
-        return Box(*np.clip(corner, 0, np.subtract(size_of(usable), size)).tolist(), *size)
+        x, y = np.clip(corner, 0, np.subtract(size_of(usable), size)).tolist()
+        return Box(x, y, *size)
 
     def _cut(
         self, calls: Calls, truth: np.ndarray, usable: np.ndarray

@@ -33,7 +33,7 @@ class Objects:
         self, images: Mapping[str, np.ndarray], stamp: float, periods: float, view: np.ndarray
     ) -> None:
         """`periods` have passed since the last frame. `view` is what `images` show, as shares."""
-        self._number += max(1, round(periods)) if self._by_stamp else 1
+        self._number += (round(periods) or 1) if self._by_stamp else 1
         labels = None
         if self._labels and self._number <= self._labels.last_frame:
             size = np.array(size_of(next(iter(images.values()))))

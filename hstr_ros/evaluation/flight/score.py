@@ -86,12 +86,10 @@ class Evaluation:
             quality.add(step, first, images, truth)
             images[TRUTH] = truth
         if self._objects:
-            passed = (
-                step.stamp - self._last_stamp if step.low and self._last_stamp is not None else 0
-            )
+            last = step.stamp - self._period if self._last_stamp is None else self._last_stamp
+            self._last_stamp = stamp = step.stamp if step.low else last + self._period  # if wild
             view = np.divide(first.window, 2 * size_of(low))
-            self._objects.add(images, step.stamp, passed / self._period, view)
-        self._last_stamp = step.stamp if step.low else self._last_stamp
+            self._objects.add(images, stamp, (stamp - last) / self._period, view)
 
     def _score_held_out(
         self, step: Step, frames: Mapping[str, Frame], aged: Mapping[str, Frame]
@@ -100,7 +98,9 @@ class Evaluation:
         plain = shown(low, size_of(low), first.window, size_of(first.image))
         for truth in step.truths:
             image, mask = truth.render(size_of(plain), first.window)
-            if self._used_its_own(first):
+            if step.turn == 0 and not first.fused:
+                self._pairing.skipped.add("it is the first, so its frame has no other")
+            elif self._used_its_own(first):
                 self._pairing.skipped.add("another reference has the same time")
             elif np.count_nonzero(mask[edge:-edge, edge:-edge]) < MIN_PIXELS:
                 self._pairing.skipped.add("it lies outside the output's window")

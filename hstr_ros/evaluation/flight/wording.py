@@ -46,8 +46,9 @@ def basis(report: Report) -> str:
     held_out = report["held_out"]
     if report["scored_against"] == "held_out":
         return (
-            f"Measured with no ground truth, on {held_out['frames']} held-out references that each "
-            f"cover {held_out['area']:.0%} of the view. {held_out['better']:.0%} of them gained."
+            f"Measured with no ground truth, on {held_out['frames']} held-out "
+            f"reference{'s' * (held_out['frames'] > 1)}, over {held_out['area']:.0%} of the view. "
+            f"{held_out['better']:.0%} of them gained."
         )
     if report["scored_against"]:
         return "Measured against the bag's truth, since no reference could be held out."
