@@ -33,7 +33,10 @@ def red_finder(path, layout, size=(96, 64), free=False, names=CLASSES, kind=np.f
     firsts, sides, lengths = [], [], []
     for axis in 0, 1:
         line = op("ReduceMax", mask, axes=[axis], keepdims=0)
-        firsts.append(op("Cast", op("ArgMax", line), to=1))
+        ramp = op(
+            "Slice", np.arange(200.0, 0, -1), [0], op("Shape", line)
+        )  # runtimes differ on ties
+        firsts.append(op("Cast", op("ArgMax", op("Mul", line, ramp)), to=1))
         sides.append(op("ReduceSum", line))
         lengths.append(op("ReduceSum", op("Add", op("Mul", line, 0.0), 1.0)))
     first, side, length = (op("Concat", *x, axis=0) for x in (firsts, sides, lengths))

@@ -75,10 +75,12 @@ def run(args: argparse.Namespace) -> None:
         rows = list(tqdm(itertools.chain(*steps), "timing", leave=False, unit="row"))
         about = {**bench_report.computer(), "footage": str(args.video or "a generated flight")}
         print(*(f"{key}: {value}" for key, value in about.items()), sep="\n")
-        tables = bench_report.table, bench_report.tracking_table, bench_report.recall_table
-        for table, figures in zip(tables, (rows, tracking, recall)):
-            if figures:
-                print(f"\n{table(figures)}")  # type: ignore[arg-type]
+        if rows:
+            print(f"\n{bench_report.table(rows)}")
+        if tracking:
+            print(f"\n{bench_report.tracking_table(tracking)}")
+        if recall:
+            print(f"\n{bench_report.recall_table(recall)}")
         if "fusion" in (args.only or parts) and not (args.no_baseline or find_spec("torch")):
             print("\nThe published network's time needs PyTorch: pip install torch")
         if out:

@@ -52,7 +52,8 @@ def time_crowd(size: Size, seconds: float) -> Row:
 
 def compare_tracking(clip: Clip, fuser: Fuser, aligned: bool) -> dict[str, Any]:
     """The default detector and tracker on each stream. Every frame counts."""
-    pipelines, scorers = ({name: kind() for name in STREAMS} for kind in (Pipeline, Scorer))
+    pipelines = {name: Pipeline() for name in STREAMS}
+    scorers = {name: Scorer() for name in STREAMS}
     for index, images, labels in _streams(clip, fuser, aligned):
         for name, image in images.items():
             scorers[name].add(labels, pipelines[name].process(image, index / clip.rate)[1])

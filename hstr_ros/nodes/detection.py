@@ -10,7 +10,7 @@ from hstr_ros.nodes import preview
 from hstr_ros.nodes.base import HstrNode
 from hstr_ros.nodes.detection_messages import to_message
 from hstr_ros.nodes.health import OK, status
-from hstr_ros.nodes.perception import DETECTIONS, TRACKS, Inbox, Work, create_output, give_way
+from hstr_ros.nodes.perception import DETECTIONS, Inbox, Work, create_output, give_way
 from hstr_ros.perception import open_detector
 from hstr_ros.recordings.decode import decode, stamp_seconds
 
@@ -27,7 +27,6 @@ class DetectionNode(HstrNode):
         self._detector = open_detector(self.setting("detector"), **settings)
         self._output = create_output(self, DETECTIONS)
         self._preview, self._work = preview.Preview(self), Work()
-        self._tracks = self.resolve_topic_name(TRACKS)
         self._images = Inbox.of_images(self, self.create_worker(self._step).wake)
 
     def diagnose(self) -> list[DiagnosticStatus]:
@@ -48,7 +47,7 @@ class DetectionNode(HstrNode):
             found = self._detector.detect(decode(image), stamp_seconds(image.header))
             self._output.publish(to_message(image.header, found))
             self._work.add(start, len(found))
-            if not self.count_publishers(self._tracks):  # a tracker's preview shows ids as well
+            if self._preview.alone:  # a tracker's preview shows ids as well
                 self._preview.keep(image)
                 self._preview.show(image.header.stamp, found)
         return True

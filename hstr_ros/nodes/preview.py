@@ -29,6 +29,11 @@ class Preview:
         self._images: deque[Any] = deque(maxlen=MAX_KEPT)
         self._due = -math.inf
 
+    @property
+    def alone(self) -> bool:
+        """Whether no other node offers a preview."""
+        return bool(self._node.count_publishers(self._node.resolve_topic_name(TOPIC)) <= 1)
+
     def keep(self, image: Any) -> None:
         """Hold an image message until its boxes are known."""
         if not self._publisher.get_subscription_count():

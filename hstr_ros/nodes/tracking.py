@@ -30,10 +30,11 @@ class TrackingNode(HstrNode):
         self._tracker, self._motion = Tracker(), MotionLog()
         self._motion_known = False
         self._output = create_output(self, TRACKS)
-        self._preview, self._work = preview.Preview(self), Work()
+        self._work = Work()
+        self._preview = preview.Preview(self) if self.setting("use_images") else None
         wake = self.create_worker(self._step).wake
         self._detections = Inbox(self, Detection2DArray, DETECTIONS, wake, MAX_WAIT)
-        self._images = Inbox.of_images(self, wake) if self.setting("use_images") else None
+        self._images = Inbox.of_images(self, wake) if self._preview else None
 
     def diagnose(self) -> list[DiagnosticStatus]:
         source = "images" if self._motion_known else "detections"
@@ -41,7 +42,7 @@ class TrackingNode(HstrNode):
             **self._work.values(),
             "held": len(self._tracker),
             "ids_given": self._tracker.started,
-            "previews": self._preview.made,
+            "previews": self._preview.made if self._preview else 0,
         }
         report = [
             self._detections.diagnose("detections", "start a detector, or remap hstr/detections"),
@@ -62,7 +63,7 @@ class TrackingNode(HstrNode):
 
     def _take_image(self) -> bool:
         image = self._images and self._images.take()
-        if not (self._images and image):
+        if not (self._images and self._preview and image):
             return False
         with self._images.faults.guard(f"a frame on {self._images.topic}"):
             self._motion.add(decode(image), stamp_seconds(image.header))
@@ -99,4 +100,5 @@ class TrackingNode(HstrNode):
         tracks, rows = self._tracker.trace(found, stamp, motion)
         self._output.publish(with_ids(message, found, tracks, rows))
         self._work.add(start, len(tracks))
-        self._preview.show(message.header.stamp, tracks)
+        if self._preview:
+            self._preview.show(message.header.stamp, tracks)

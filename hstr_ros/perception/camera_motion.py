@@ -35,6 +35,7 @@ class CameraMotion:
 
     def __init__(self) -> None:
         self._size: Size | None = None
+        self._thumbnail: np.ndarray = np.empty(0)
 
     def update(self, image: np.ndarray) -> np.ndarray | None:
         """The homography from the last image's pixels to this one's, or None if it is unknown."""

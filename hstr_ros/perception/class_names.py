@@ -17,13 +17,12 @@ def class_names(
     given: str | Path | Sequence[str] | None, model: Path, metadata: Mapping[str, str]
 ) -> dict[int, str]:
     """Those given, as a list or a file; else Ultralytics' metadata; else Hugging Face's config."""
-    if given and isinstance(given, (str, Path)):
-        names = _read(Path(given).expanduser())
+    if given:
+        in_file = isinstance(given, (str, Path))
+        names = _read(Path(str(given)).expanduser()) if in_file else _numbered(given)
         if not names:
             raise HstrError(f"{given} holds no class names: {REMEDY}")
         return names
-    if given:
-        return _numbered(list(given))
     if "names" in metadata:
         return _numbered(_parse(metadata["names"], model))
     beside = model.with_name("config.json")
@@ -61,7 +60,7 @@ def _parse(text: str, origin: Path) -> Any:
 
 
 def _numbered(names: Any) -> dict[int, str]:
-    if isinstance(names, list):
+    if isinstance(names, (list, tuple)):
         names = dict(enumerate(names))
     pairs = names.items() if isinstance(names, dict) else ()
     return {int(key): str(name).strip() for key, name in pairs if str(key).isdecimal()}

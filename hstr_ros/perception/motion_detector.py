@@ -14,6 +14,7 @@ from hstr_ros.perception.patches import Patches, colours, contrast
 LABEL = "moving"
 MAX_GAP = 3.0  # seconds without a frame, after which the ground is learnt afresh
 MAX_CHANGED = 0.4  # share of the picture; more is a cut or a flash, not objects
+MIN_SIDE = 8  # pixels; OpenCV takes a smaller picture for a list of numbers
 MIN_AREA = 6  # pixels
 MIN_MOVED = 0.15  # share of a patch that must have changed of late
 # A patch's outline in the frame, over that in the background: below the first, something has left;
@@ -40,6 +41,8 @@ class MotionDetector:
         """The boxes of the moving objects. The first frame of a stream gives none."""
         step = abs(self._pace.step(stamp))
         self.motion = self._camera.update(image)
+        if min(image.shape[:2]) < MIN_SIDE:
+            return Detections.of()
         frame = cv2.cvtColor(cv2.GaussianBlur(image, (3, 3), 0.6), cv2.COLOR_BGR2BGRA)
         ground = self._ground
         if ground is None or ground.shape != frame.shape or step > MAX_GAP:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Sequence
+from typing import Any, Sequence
 
 import cv2
 import numpy as np
@@ -134,7 +134,7 @@ class _Inputs:
             image, 0, bottom, 0, right, cv2.BORDER_CONSTANT, value=(PADDING,) * 3
         )
         mean, spread = LEVELS["bytes" if self._kind(self._picture) == np.uint8 else levels]
-        planes = cv2.dnn.blobFromImage(padded, 1, mean=mean, swapRB=True)
+        planes: Any = cv2.dnn.blobFromImage(padded, 1, mean=mean, swapRB=True)
         planes /= np.array(spread, np.float32)[:, None, None]
         values = {self._picture: planes if self._planes else planes.transpose(0, 2, 3, 1)}
         for name, shape in self._shapes.items():

@@ -14,7 +14,9 @@ from hstr_ros.perception.tracker import Tracker
 
 
 class Detector(Protocol):
-    note: str  # what it is and what runs it, for the log
+    @property
+    def note(self) -> str:
+        """What it is and what runs it, for the log."""
 
     def detect(self, image: np.ndarray, stamp: float) -> Detections: ...
 

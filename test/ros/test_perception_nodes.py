@@ -118,10 +118,11 @@ def test_an_onnx_detector_takes_any_topic_and_the_newest_frame_wins(graph, tmp_p
     model = red_finder(tmp_path / "red.onnx", "yolov8")
     remap = "hstr/image:=zoom/image_raw/compressed"
     node = graph.start("detection_node", "-r", remap, detector=str(model))
+    graph.start("tracking_node", use_images=False)  # which leaves the preview to the detector
     detections = graph.listen(Detection2DArray, "hstr/detections")
     previews = graph.listen(CompressedImage, "hstr/preview/compressed")
-    camera, box = graph.camera("zoom/image_raw/compressed"), (900, 500, 12, 8)
-    image = picture((2000, 1000), box)  # in 520 tiles
+    camera, box = graph.camera("zoom/image_raw/compressed"), (900, 300, 12, 8)
+    image = picture((1000, 500), box)  # in 130 tiles
     found = from_message(exchange(graph, detections, camera.send, image, header(0)))
     assert (found.boxes.tolist(), list(found.labels)) == ([list(box)], ["car"])
     assert decode(graph.wait(lambda: previews)[0]).shape == (480, 960, 3)
