@@ -30,6 +30,8 @@ def main(module: str, class_name: str) -> int:
     for number in SIGNALS:
         signal.signal(number, lambda number, _: signals.append(number))
     _reuse_image_buffers()
+    # OpenVINO has a cache of its own. This one would keep megabytes for each size ever compiled.
+    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "0")
 
     import rclpy
     from rclpy.exceptions import ParameterException
