@@ -195,7 +195,11 @@ def test_models_rank_as_they_do_against_the_truth(tmp_path):
 def test_it_looks_ahead_only_when_asked(tmp_path, result):
     bag = write_bag(tmp_path / "bag", pictures(), truth=None)
     report, page = evaluate(bag, "--max-delay", 0.3, "--min-gain", 40, "--no-tracking", status=1)
-    assert report["gain_db"] > result[0]["gain_db"] + 0.5 and report["truth"] is None
+    ahead, live = (
+        [x["psnr"]["lite"] for x in r["held_out"]["over_time"]] for r in (report, result[0])
+    )
+    assert len(ahead) == 6 and np.mean(ahead[1:-1]) > np.mean(live[:-1]) + 0.3
+    assert report["truth"] is None
     assert report["passed"] is False and "short of the 40 dB" in page
 
 
