@@ -18,7 +18,7 @@ from fusion_support import (
     mean_gain,
 )
 
-from hstr_ros.fusion.mosaic import MAX_TRAIL
+from hstr_ros.fusion.claims import MAX_TRAIL
 from hstr_ros.images import bicubic
 from hstr_ros.registration.geometry import translation
 

@@ -13,8 +13,7 @@ from hstr_ros.backends import Backend
 from hstr_ros.errors import HstrError
 from hstr_ros.fusion.arguments import as_low, as_matrix, as_own, as_seconds
 from hstr_ros.fusion.backdrop import Backdrop
-from hstr_ros.fusion.camera import ReferenceCamera
-from hstr_ros.fusion.flow import Flow
+from hstr_ros.fusion.camera_set import CameraSet
 from hstr_ros.fusion.history import SAME_TIME, History, Low
 from hstr_ros.fusion.models import Runner, find_weights, open_runner
 from hstr_ros.fusion.mosaic import Mosaic
@@ -22,13 +21,12 @@ from hstr_ros.fusion.optics import SCALES
 from hstr_ros.fusion.reference import Prepared, Reference
 from hstr_ros.fusion.rig import Rig
 from hstr_ros.fusion.trust import is_blank
-from hstr_ros.fusion.view import View, Window, checked_max_output, checked_roi
+from hstr_ros.fusion.view import View, Window, checked_max_output, checked_roi, scale_for
 from hstr_ros.images import Size, size_of
 from hstr_ros.registration.lens import Lens
 from hstr_ros.weights import Weights
 
 AUTO = "auto"
-MAX_CAMERAS = 16
 MIN_COVERAGE = 0.02
 RESTART = 0.5  # seconds by which low stamps must go back to count as a new recording
 FROZEN = 0.5  # seconds for which the low camera must repeat a picture to be called frozen
@@ -71,7 +69,7 @@ class Fuser:
         self._auto, self._start = scale == AUTO, rig
         self.scale = max(SCALES) if self._auto else int(scale)
         self._weights = weights if isinstance(weights, Weights) else find_weights(model, weights)
-        self._backend, self._flow = backend, Flow()
+        self._backend = backend
         self._runners: dict[int, Runner] = {}
         self._lenses: dict[str | None, Lens | None] = {}
         self.reset()
@@ -107,9 +105,8 @@ class Fuser:
     @property
     def rig(self) -> Rig | None:
         """What is known of the cameras by now, for another Fuser to start from."""
-        cameras = {name: rig for name, each in self._cameras.items() if (rig := each.rig)}
         latest = self._history.latest
-        return Rig(size_of(latest.image), self._blur, cameras) if cameras and latest else None
+        return self._cameras.rig(size_of(latest.image)) if latest else None
 
     def clock_offset(self, camera: str = "reference") -> float:
         """Seconds by which a camera's stamps are ahead of the low camera's, by their pictures."""
@@ -117,18 +114,13 @@ class Fuser:
 
     def reset(self) -> None:
         """Forget all frames, and all that was learned of the cameras."""
-        self._cameras: dict[str, ReferenceCamera] = {}
-        self._count = 0
+        self._cameras, self._count = CameraSet(self._lenses, self._start), 0
         self._forget_lows()
-        if self._start:
-            for name, camera in self._start.cameras.items():
-                self._camera(name).start_from(camera, self._start.blur)
 
     def set_lens(self, lens: Lens | None, camera: str | None = None) -> None:
         """Give a reference camera's distortion, or with no `camera` the low camera's."""
         self._lenses[camera] = lens
-        for name, each in self._cameras.items():
-            each.set_lenses((self._lenses.get(name), self._lenses.get(None)))
+        self._cameras.fit_lenses()
 
     def add_reference(
         self,
@@ -144,14 +136,14 @@ class Fuser:
         """
         image, stamp = as_own(image, "the reference", copy), as_seconds(stamp)
         matrix = None if homography is None else as_matrix(homography)
-        self._camera(camera).add(Reference(image, stamp, self._count), self._history)
+        self._cameras[camera].add(Reference(image, stamp, self._count), self._history)
         if matrix is not None:
-            self._camera(camera).set_homography(matrix, stamp)
+            self._cameras[camera].set_homography(matrix, stamp)
 
     def set_homography(self, matrix: np.ndarray, stamp: float, camera: str = "reference") -> None:
         """Give the homography of the reference at `stamp`. Others use it for as long as it fits."""
         matrix, stamp = as_matrix(matrix), as_seconds(stamp)
-        self._camera(camera).set_homography(matrix, stamp)
+        self._cameras[camera].set_homography(matrix, stamp)
 
     def fuse(
         self, low: np.ndarray, stamp: float, upcoming: Iterable[tuple[np.ndarray, float]] = ()
@@ -164,10 +156,10 @@ class Fuser:
         whole = as_low(low, stamp)
         view = self._view_of(whole)
         self._remember(whole)
-        references = self._choose(whole, view)
+        references = self._cameras.choose(self._history, view, whole.stamp, self.max_age)
         if self._follow_scale():
             view = self._view_of(whole)
-            references = self._choose(whole, view)
+            references = self._cameras.choose(self._history, view, whole.stamp, self.max_age)
         frame = view.of(whole)
         self._enter(view, frame)
         self._seen.upcoming = (view.of(as_low(*later)) for later in upcoming)
@@ -190,11 +182,13 @@ class Fuser:
         picture = None
         try:
             if view.reduction == 1:  # alone, the model adds nothing to a frame that it sees reduced
-                picture, _ = self._runner.fuse(frame, [], self._blur, self._seen)
+                picture, _ = self._runner.fuse(frame, [], self._cameras.blur, self._seen)
         except Exception as error:
             fault = self._recover(error, ())
         picture = view.plain(whole) if picture is None else picture
-        return Frame(picture, False, None, 0.0, fault or self._reason(whole.stamp), view.window)
+        frozen = whole.stamp - self._repeats_since >= FROZEN
+        reason = fault or self._cameras.why_unfused(whole.stamp, self.max_age, frozen)
+        return Frame(picture, False, None, 0.0, reason, view.window)
 
     def _fuse(
         self, references: Sequence[Reference], low: Low, backdrop: Backdrop | None
@@ -222,18 +216,6 @@ class Fuser:
             return "the network's result was not finite"
         return f"the backend failed: {' '.join(str(error).split())[:200]}"
 
-    @property
-    def _blur(self) -> float:
-        return min((c.blur for c in self._cameras.values() if c.blur is not None), default=0.0)
-
-    def _camera(self, name: str) -> ReferenceCamera:
-        if name not in self._cameras:
-            if len(self._cameras) == MAX_CAMERAS:
-                raise HstrError(f"{name!r} is one camera too many: use at most {MAX_CAMERAS} names")
-            self._cameras[name] = ReferenceCamera(self._flow)
-            self._cameras[name].set_lenses((self._lenses.get(name), self._lenses.get(None)))
-        return self._cameras[name]
-
     def _runner_for(self, scale: int) -> Runner:
         if scale not in self._runners:
             weights = self._weights
@@ -242,14 +224,10 @@ class Fuser:
 
     def _follow_scale(self) -> bool:
         """With scale "auto", take that of the densest camera. True if it changed."""
-        density = max((camera.density or 0 for camera in self._cameras.values()), default=0)
-        # The limits overlap, so that a density between two scales does not flip the output's size.
-        least = self.scale - 0.8 if self.scale > min(SCALES) else 0
-        most = self.scale + 0.4 if self.scale < max(SCALES) else math.inf
-        if not (self._auto and density) or least <= density <= most:
-            return False
-        self.scale = min(max(math.ceil(density - 0.3), min(SCALES)), max(SCALES))
-        return True
+        before = self.scale
+        if self._auto:
+            self.scale = scale_for(self._cameras.density, before)
+        return self.scale != before
 
     def _view_of(self, low: Low) -> View:
         return View.choose(size_of(low.image), self._roi, self._max_output, self.scale)
@@ -283,15 +261,9 @@ class Fuser:
         if view != old:
             self._seen = History()
         if old is None or (view.size, view.scale) != (old.size, old.scale):
-            self._past, self._future = Mosaic(view.scale, self.max_age), Mosaic(view.scale, 0)
+            self._past, self._future = Mosaic(view.scale), Mosaic(view.scale)
             self._backdrop = None
         self._seen.add(low)
-
-    def _choose(self, low: Low, view: View) -> list[Reference]:
-        cameras = self._cameras.values()
-        return [
-            r for each in cameras for r in each.choose(self._history, view, low.stamp, self.max_age)
-        ]
 
     def _merge(
         self, references: Sequence[Reference], low: Low, backdrop: Backdrop | None
@@ -301,24 +273,7 @@ class Fuser:
         later = [each for each in prepared if each.stamp > low.stamp + SAME_TIME]
         earlier = [each for each in prepared if each not in later]
         sides = [
-            self._past.merge(earlier, low, backdrop, self._runner.carry_every),
-            self._future.merge(later, low, None, math.inf),
+            self._past.merge(earlier, low, self.max_age, backdrop, self._runner.carry_every),
+            self._future.merge(later, low),
         ]
         return sorted(filter(None, sides), key=lambda side: abs(side.stamp - low.stamp))
-
-    def _reason(self, stamp: float) -> str:
-        cached = [(c, each) for c in self._cameras.values() for each in c.references]
-        if not cached:
-            return "no reference has arrived"
-        camera, nearest = min(cached, key=lambda pair: abs(pair[0].time(pair[1]) - stamp))
-        age = stamp - camera.time(nearest)
-        if camera.frozen:
-            return "the reference camera is frozen"
-        if abs(age) > self.max_age:
-            return f"the nearest reference is {abs(age):.1f} s {'old' if age > 0 else 'ahead'}"
-        frozen = ", and the low camera is frozen" * (stamp - self._repeats_since >= FROZEN)
-        if nearest.homography is None:
-            return "the reference could not be registered" + frozen
-        if nearest.view and not nearest.prepared:
-            return "the reference lies outside the view"
-        return "the reference does not match the low frame" + frozen

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Any, Tuple
 
@@ -79,6 +80,14 @@ class View:
     def _crop(self, low: Low) -> np.ndarray:
         x, y, width, height = self.window
         return low.image[y : y + height, x : x + width]
+
+
+def scale_for(density: float, present: int) -> int:
+    """The scale for a reference of this many pixels across a low pixel, or 0 if that is unknown."""
+    # The limits overlap, so that a density between two scales does not flip the output's size.
+    if not density or present - 0.8 <= density <= present + 0.4:
+        return present
+    return min(max(math.ceil(density - 0.3), min(SCALES)), max(SCALES))
 
 
 def checked_roi(roi: Any) -> Window | None:
