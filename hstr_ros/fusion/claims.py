@@ -27,7 +27,7 @@ def lay(references: Sequence[Prepared], cameras: int, low: Low) -> list[Layer]:
     """Each one's claim: where it can be trusted, and no other is clearly sharper or truer."""
     layers: list[Layer] = []
     target, taken = low.grey.copy(), np.zeros(low.grey.shape, bool)
-    detail, misfit = np.zeros((2, *taken.shape), np.float32)  # of what shows so far
+    detail, misfit = (np.zeros(taken.shape, np.float32) for _ in range(2))  # of what shows so far
     for index, each in enumerate(references):
         sharper = taken & trust.is_sharper(each.sharpness, detail)
         if index >= cameras and np.mean(each.inside & (sharper | ~taken)) < _SPECK:

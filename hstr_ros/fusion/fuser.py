@@ -117,6 +117,12 @@ class Fuser:
         self._cameras, self._count = CameraSet(self._lenses, self._start), 0
         self._forget_lows()
 
+    def _forget_lows(self) -> None:
+        self._history = History()
+        self._view: View | None = None
+        self._backdrop: Backdrop | None = None
+        self._repeats_since = math.inf
+
     def set_lens(self, lens: Lens | None, camera: str | None = None) -> None:
         """Give a reference camera's distortion, or with no `camera` the low camera's."""
         self._lenses[camera] = lens
@@ -231,12 +237,6 @@ class Fuser:
 
     def _view_of(self, low: Low) -> View:
         return View.choose(size_of(low.image), self._roi, self._max_output, self.scale)
-
-    def _forget_lows(self) -> None:
-        self._history = History()
-        self._view: View | None = None
-        self._backdrop: Backdrop | None = None
-        self._repeats_since = math.inf
 
     def _remember(self, low: Low) -> None:
         last = self._history.latest

@@ -31,7 +31,7 @@ class Supervisor(Generic[Model]):
     def __init__(self, load: Callable[[], Model]) -> None:
         self.stalls = self.reloads = 0
         self._load = load
-        self._abandoned = 0
+        self._abandoned = self._failures = 0
         self._start()
 
     @property
@@ -83,7 +83,7 @@ class Supervisor(Generic[Model]):
         self._thread.join(STOP_TIMEOUT)
 
     def _start(self) -> None:
-        self._failures: int = 0
+        self._failures = 0
         self._jobs: SimpleQueue[Any] = SimpleQueue()
         self._durations: deque[float] = deque(maxlen=8)
         self._thread = threading.Thread(target=_serve, args=[self._jobs], name=BUSY, daemon=True)
