@@ -11,7 +11,7 @@ import zipfile
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Mapping
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from hstr_ros.errors import HstrError
 if TYPE_CHECKING:
     import onnx
 
-FORMAT = 1
+FORMAT = 2
 SHIPPED = Path(__file__).parent / "models"
 PUBLISHED = "https://github.com/umutsuluhan/HSTRNet"  # where HSTR-Net's authors link to theirs
 MAX_BYTES = 2**31
@@ -49,7 +49,7 @@ class Weights:
             raise HstrError(f"cannot read weights {path} ({error.strerror}): {remedy}") from None
         except (ValueError, KeyError, EOFError, zipfile.BadZipFile, zlib.error) as error:
             raise HstrError(f"{path} is damaged or not weights ({error}): {remedy}") from None
-        if version != FORMAT:
+        if version not in (1, FORMAT):
             raise HstrError(f"{path} has weights format {version}, not {FORMAT}: update hstr_ros")
         tensors, graphs = (
             {name[len(kind) :]: value for name, value in arrays.items() if name.startswith(kind)}
@@ -57,7 +57,8 @@ class Weights:
         )
         if not all(np.isfinite(tensor).all() for tensor in tensors.values()):
             raise HstrError(f"{path} holds values that are not finite: train again at a lower rate")
-        return cls(model, settings, tensors, {name: g.tobytes() for name, g in graphs.items()})
+        weights = cls(model, settings, tensors, {name: g.tobytes() for name, g in graphs.items()})
+        return _with_carrying(weights) if lacks_carrying(tensors) else weights
 
     def save(self, path: Path) -> None:
         header = json.dumps({"format": FORMAT, "model": self.model, "settings": self.settings})
@@ -77,3 +78,33 @@ class Weights:
                 filled = onnx.numpy_helper.from_array(self.tensors[parameter.name], parameter.name)
                 parameter.CopyFrom(filled)
         return model
+
+
+_EVIDENCE = [f"trunk.sides.{side}.evidence.weight" for side in (0, 1)]
+
+
+def lacks_carrying(tensors: Mapping[str, Any]) -> bool:
+    """Whether these are format 1's `lite`, which had no input to mark carried pixels."""
+    return all(name in tensors and tensors[name].shape[1:2] == (5,) for name in _EVIDENCE)
+
+
+def add_carrying(tensors: Mapping[str, Any]) -> dict[str, Any]:
+    """That input gets no weight, so the network computes what it did."""
+    return {**tensors, **{name: np.insert(tensors[name], 4, 0, axis=1) for name in _EVIDENCE}}
+
+
+def _with_carrying(old: Weights) -> Weights:
+    """The shipped graphs serve any parameters, but for one mean over all the channels."""
+    import onnx
+
+    shipped, graphs = Weights.load(SHIPPED / "lite.npz"), {}
+    width = len(old.tensors[_EVIDENCE[0]])
+    mean = onnx.numpy_helper.from_array(np.full((1, width, 1, 1), 1 / width, np.float32))
+    for name, blob in shipped.graphs.items():
+        model = onnx.load_from_string(blob)
+        for node in model.graph.node:
+            for value in node.attribute:
+                if list(value.t.dims) == [1, shipped.settings["width"], 1, 1]:
+                    value.t.CopyFrom(mean)
+        graphs[name] = model.SerializeToString()
+    return Weights(old.model, old.settings, add_carrying(old.tensors), graphs)

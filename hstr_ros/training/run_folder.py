@@ -13,7 +13,7 @@ import torch
 
 from hstr_ros.errors import HstrError
 from hstr_ros.training.recipe import Recipe
-from hstr_ros.weights import Weights
+from hstr_ros.weights import Weights, add_carrying, lacks_carrying
 
 FORMAT = 1
 CHECKPOINT, RECIPE, WEIGHTS, LOGS = "checkpoint.pt", "recipe.yaml", "weights.npz", "logs"
@@ -32,6 +32,8 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
         ) from None
     if version != FORMAT:
         raise HstrError(f"{path} has checkpoint format {version}, not {FORMAT}: update hstr_ros")
+    if lacks_carrying(state["network"]):  # the optimizers' momentum soon builds up again
+        state.update(network=add_carrying(state["network"]), optimizers=[])
     return state
 
 
