@@ -92,7 +92,8 @@ def photographs(tmp_path, monkeypatch):
 def test_each_narrow_photograph_sharpens_its_part(photographs, monkeypatch, capsys, tile):
     monkeypatch.setattr(stills, "_TILE", tile)
     monkeypatch.setattr(stills, "_MARGIN", 12)
-    assert main(["fuse", "wide.png", "left.png", "other.png", "right.png", "--out", "a.png"]) == 0
+    line = "fuse wide.png left.png other.png right.png --scale auto --out a.png"
+    assert main(line.split()) == 0
     assert "other.png was not found" in capsys.readouterr().err
     fused, plain = cv2.imread("a.png"), bicubic(cv2.imread("wide.png"), SIZE)
     for part in np.s_[40:216, 8:216], np.s_[40:216, 232:440]:
@@ -106,6 +107,7 @@ def test_each_narrow_photograph_sharpens_its_part(photographs, monkeypatch, caps
         ("wide.png left.png --out a.mp4", "end --out in .png"),
         ("wide.png absent.png --out a.png", "absent.png"),
         ("wide.png left.png --out left.png", "already exists"),
+        ("wide.png left.png --max-output 99x99 --out a.png", "are for bags"),
         ("flight.mcap left.png --out a.png", "only images"),
         ("wide.png left.png --out a.png", "lower --scale"),
     ],

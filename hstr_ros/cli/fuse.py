@@ -63,11 +63,14 @@ def _fuse_photographs(args: argparse.Namespace) -> None:
         raise HstrError(f"{args.bag} is one photograph: name the narrow ones after it")
     if args.roi or args.max_output or args.rig or args.scale == "auto":
         raise HstrError("--roi, --max-output, --rig and --scale auto are for bags: leave them out")
+    if args.roi or args.max_output or args.rig:
+        raise HstrError("--roi, --max-output and --rig are for bags: leave them out")
     if args.out.suffix.lower() not in FRAME_SUFFIXES:
         raise HstrError(f"{args.out} is not an image's name: end --out in .png, .jpg or .tif")
     with new_output(args.out) as temporary:
         wide, *narrow = map(read_image, [args.bag, *paths])
-        picture, coverage, found = fuse_stills(options.make_fuser(args), wide, narrow)
+        model = {key: vars(args)[key] for key in ("scale", "model", "weights", "backend")}
+        picture, coverage, found = fuse_stills(wide, narrow, **model)
         if not cv2.imwrite(str(temporary), picture):
             raise HstrError(f"cannot write {args.out}: free some disk space, or end it in .png")
     for path in (path for path, registered in zip(paths, found) if not registered):

@@ -60,7 +60,7 @@ def score_clips(
                 values = measure(fused, plain, truth)
                 if narrow:
                     for name, image in ("fused", fused), ("bicubic", plain):
-                        values["psnr_overlap", name] = psnr(_centre(image), _centre(truth))
+                        values["psnr_overlap", name] = psnr(overlap(image), overlap(truth))
                 values["ms_per_frame", "fused"] = milliseconds / len(images)
                 values["ms_per_frame", "bicubic"] = _timed(bicubic, low, size)[1]
                 scores.add(values)
@@ -79,7 +79,7 @@ def score_clips(
     return {**total.means(), "frames": total.frames, "short_clips": short, "clips": rows}, example
 
 
-def _centre(image: np.ndarray) -> np.ndarray:
+def overlap(image: np.ndarray) -> np.ndarray:
     """What a lens of twice the focal length sees: the same for every model, registered or not."""
     x, y = (side // 4 for side in size_of(image))
     return image[y:-y, x:-x]

@@ -1,7 +1,8 @@
-"""Feeding the `geometry` model's graphs: `lite`'s for the whole frame, then the stage in tiles."""
+"""Feeding the `geometry` model's graphs: `lite`'s, and then the stage's, in tiles."""
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Sequence
 
 import cv2
@@ -18,7 +19,10 @@ from hstr_ros.fusion.optics import CELL
 from hstr_ros.fusion.reference import Prepared
 from hstr_ros.fusion.tiles import cut
 from hstr_ros.images import size_of
+from hstr_ros.registration.geometry import translation
 
+# Past this many low pixels the base too runs in tiles, as it takes 3 kB for each.
+_WHOLE, _BASE_TILE, _BASE_MARGIN = 640 * 480, 320, 24
 _NARROWER = 0.6  # the most that a third camera sees, as a share of the widest reference's view
 
 
@@ -27,6 +31,7 @@ class GeometryRunner:
 
     def __init__(self, backend: Backend, scale: int) -> None:
         self.backend, self._base, self._flow = backend, LiteRunner(backend, scale), Flow()
+        self._scale = scale
         self._geometric = backend.weights.settings["variant"] != "patch"
         for cameras in range(2):
             backend.warm(f"refine{cameras}")
@@ -35,10 +40,10 @@ class GeometryRunner:
         self, low: Low, sides: Sequence[Prepared], blur: float, history: History
     ) -> tuple[np.ndarray, float]:
         """The picture and its coverage, from no reference, one or two (the nearer first)."""
-        base, coverage = self._base.fuse(low, sides, blur, history)
+        base, coverage = self._run_base(low, sides, blur, history)
         if sides and not self._geometric:  # the base is a geometric matcher too
-            base, _ = self._base.fuse(low, [], blur, history)
-        self._last = base
+            base, _ = self._run_base(low, [], blur, history)
+        self._last = base, blur
         width, height = size_of(low.image)
         full = cv2.resize(base, (CELL * width, CELL * height), interpolation=cv2.INTER_CUBIC)
         planes = {
@@ -58,7 +63,30 @@ class GeometryRunner:
 
     def backdrop(self, picture: np.ndarray, low: Low) -> Backdrop:
         """The base is what takes it, and knows only its own kind."""
-        return self._base.backdrop(self._last, low)
+        base, blur = self._last
+        return Backdrop(base, low, lambda: self._run_base(low, [], blur, History())[0])
+
+    def _run_base(
+        self, low: Low, sides: Sequence[Prepared], blur: float, history: History
+    ) -> tuple[np.ndarray, float]:
+        if low.grey.size <= _WHOLE:
+            return self._base.fuse(low, sides, blur, history)
+        (width, height), scale, coverage = size_of(low.image), self._scale, 0.0
+        picture = np.empty((scale * height, scale * width, 3), np.uint8)
+        for tile in cut((width, height), _BASE_TILE, _BASE_MARGIN):
+            box = tile.box
+            part = Low(box.of(low.image).copy(), box.of(low.grey).copy(), low.stamp)
+            shift = translation(-box.x, -box.y)
+            moved = [
+                side.moved(shift, replace(part, grey=box.of(side.low.grey).copy()))
+                for side in sides
+            ]
+            result, share = self._base.fuse(part, moved, blur, history)
+            for side, each in zip(sides, moved):
+                side.tensors = each.tensors
+            tile.paste(result, picture, scale)
+            coverage += tile.share(share, sides[0].inside) if sides else 0
+        return picture, coverage
 
     def _refine(self, inputs: Inputs) -> np.ndarray:
         width, height = size_of(inputs.planes["low"])

@@ -31,6 +31,11 @@ class Tile(NamedTuple):
         within = self.kept._replace(x=self.kept.x - self.box.x, y=self.kept.y - self.box.y)
         self.kept.of(whole, scale)[...] = within.of(result, scale)
 
+    def share(self, coverage: float, reach: np.ndarray) -> float:
+        """What a tile's `coverage`, which lies within `reach`, adds to the whole picture's."""
+        kept, whole = (int(np.count_nonzero(box.of(reach))) for box in (self.kept, self.box))
+        return coverage * self.box.of(reach).size / reach.size * kept / max(whole, 1)
+
 
 def cut(size: Size, most: int, margin: int) -> list[Tile]:
     """Tiles of at most `most` a side. What each keeps is `margin` or more from its inner edges."""

@@ -133,7 +133,8 @@ def real(rng: Random, clip: Frames, size: Size, count: int, reduced: bool) -> It
     x, y, w, h = cv2.boundingRect(reach)
     for _ in range(_WINDOWS):  # about the overlap, since a window sees no other part of it
         corner = rng.uniform((x, y), (x + w, y + h)) - np.divide(size, 2)
-        box = Box(*np.clip(corner, 0, np.subtract(low_size, size)).astype(int).tolist(), *size)
+        left, top = np.clip(corner, 0, np.subtract(low_size, size)).astype(int).tolist()
+        box = Box(left, top, *size)
         shift = translation(-box.x, -box.y)
         truth = (
             box.of(wide, CELL)
