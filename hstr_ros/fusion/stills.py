@@ -7,7 +7,8 @@ from typing import Any, Sequence
 import numpy as np
 
 from hstr_ros.errors import HstrError
-from hstr_ros.fusion.fuser import AUTO, MAX_CAMERAS, Fuser
+from hstr_ros.fusion.camera_set import MAX_CAMERAS
+from hstr_ros.fusion.fuser import AUTO, Fuser
 from hstr_ros.fusion.optics import SCALES
 from hstr_ros.fusion.reference import footprint, magnification
 from hstr_ros.fusion.tiles import cut
