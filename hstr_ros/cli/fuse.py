@@ -61,8 +61,6 @@ def _fuse_photographs(args: argparse.Namespace) -> None:
     paths = [*map(Path, args.narrow + args.reference)]
     if not paths:
         raise HstrError(f"{args.bag} is one photograph: name the narrow ones after it")
-    if args.roi or args.max_output or args.rig or args.scale == "auto":
-        raise HstrError("--roi, --max-output, --rig and --scale auto are for bags: leave them out")
     if args.roi or args.max_output or args.rig:
         raise HstrError("--roi, --max-output and --rig are for bags: leave them out")
     if args.out.suffix.lower() not in FRAME_SUFFIXES:
