@@ -18,7 +18,7 @@ SHIPPED = "shipped"  # as `weights`: the ones that come with the package
 _MODEL_DEFAULTS: dict[str, dict[str, Any]] = {
     "lite": {},
     "hstrnet": {"crop": 128, "optimizer": "adam", "rate": 3e-4},
-    "geometry": {"crop": 128, "steps": 6000, "rate": 2e-3},
+    "geometry": {"crop": 128, "steps": 5000, "rate": 2e-3},
 }
 _ONLY_FOR = {"gap": "hstrnet", "rotation": "hstrnet", "flip": "hstrnet", "stage": "geometry"}
 _LOSSES = {"lite": ["psnr"], "hstrnet": ["psnr", "l1"], "geometry": ["psnr", "l1", "contextual"]}
