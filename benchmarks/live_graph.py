@@ -19,6 +19,8 @@ import numpy as np
 import rclpy
 from cv_bridge import CvBridge
 from hstr_ros.msg import FusionStatus
+from PIL import Image as Picture
+from PIL import ImageOps
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.serialization import deserialize_message
 from rclpy.signals import SignalHandlerOptions
@@ -48,6 +50,7 @@ def make_parser(description: str, seconds: float) -> argparse.ArgumentParser:
     add = parser.add_argument
     add("video", nargs="?", type=Path, help="a video or folder (default: a generated flight)")
     add("--size", type=options.size, default=(672, 380), metavar="WxH", help="the output's")
+    add("--reference-size", type=options.size, metavar="WxH", help="default: the output's")
     add("--seconds", type=options.at_least(1), default=seconds, help="to measure for")
     add("--rate", type=options.at_least(1), default=30, help="of the low camera")
     add("--every", type=options.at_least(1, int), default=4, help="low frames per reference")
@@ -97,6 +100,11 @@ class Node(Process):
         return sum(map(int, re.findall(rf"{field}:\s*(\d+)", status))) * 1024 / 1e6
 
 
+def _filling(image: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """The middle of an image, enlarged until it fills this size."""
+    return np.array(ImageOps.fit(Picture.fromarray(image), size))
+
+
 class Cameras:
     """Plays frames to and fro, which makes no cut. Like a driver, it is a DDS participant."""
 
@@ -106,10 +114,13 @@ class Cameras:
         count = min(MAX_FRAMES, max(MAX_PIXELS // (args.size[0] * args.size[1]), 8))
         frames, pictures = open_footage(args.video, count, args.size, 0).frames, []
         for shot in rig.shots(frames, args.rate):
-            pictures.append({"reference": shot.reference, "low": shot.low})
+            reference = _filling(shot.reference, args.reference_size or size_of(shot.reference))
+            pictures.append({"reference": reference, "low": shot.low})
         self.sizes = {name: size_of(image) for name, image in pictures[0].items()}
         self.bytes: Counter[str] = Counter()
         self._infos = rig.camera_infos(size_of(shot.truth))
+        if args.reference_size:
+            self._infos["reference"] = {}  # uncalibrated
         self._pictures = enumerate(itertools.cycle(pictures + pictures[-2:0:-1]))
         self._namespace, self._every, self._bridge = namespace, args.every, CvBridge()
         self.start()

@@ -68,8 +68,9 @@ def compare(clips: list[list[np.ndarray]], rigs: dict[str, dict[str, Any]]) -> N
     """Each rig live, over the second half of each clip, so that the Fuser has settled."""
     print("| rig | options | bicubic, dB | fused, dB | gain | least gain | ms a frame |")
     print("|---" * 7 + "|")
+    fuser = Fuser()
     for name, rig in rigs.items():
-        rows = np.array([scores(Fuser(), clip, skip=len(clip) // 2, **rig) for clip in clips])
+        rows = np.array([scores(fuser, clip, skip=len(clip) // 2, **rig) for clip in clips])
         (fused, plain, ms), gains = rows.mean(0), rows[:, 0] - rows[:, 1]
         options = " ".join(f"--{key.replace('_', '-')} {value}" for key, value in rig.items())
         figures = f"{plain:.2f} | {fused:.2f} | {gains.mean():+.2f} | {gains.min():+.2f} | {ms:.1f}"
