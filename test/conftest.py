@@ -1,6 +1,7 @@
 """Settings for every test. Those in ros/ need colcon's install: `make test` provides it."""
 
 import os
+import signal
 import sys
 from importlib.util import find_spec
 from pathlib import Path
@@ -29,6 +30,9 @@ if not (find_spec("cv_bridge") and find_spec("message_filters")):
     os.environ["PYTHONPATH"] = os.pathsep.join(
         filter(None, [os.environ.get("PYTHONPATH"), sys.path[-1]])
     )
+
+# A shell starts background jobs with SIGINT ignored, and the tests of Ctrl-C would wait for ever.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):
