@@ -76,12 +76,14 @@ def adapt(
     new, end, steps = weights, math.inf, 0
     judged: list[Step] = []
     for number, (module, kind, recipe) in enumerate(parts, 1):
-        lesson, fuser = kind(copy.deepcopy(module).eval(), recipe), new_fuser(new, None)
+        lesson, started = kind(copy.deepcopy(module).eval(), recipe), time.monotonic()
+        fuser, loading = new_fuser(new, None), time.monotonic() - started
         flight = Flight(recording, READING * seconds / len(parts))
         rig, end = flight.teach(fuser, lesson, end), flight.end
         if not judged:
             judged = flight.judging_part(JUDGING * seconds / (3 * flight.pace))
-            seconds_left = seconds - 3 * flight.pace * (judged[-1].index - judged[0].index)
+            frames = judged[-1].index - judged[0].index
+            seconds_left = seconds - 3 * (loading + flight.pace * frames)  # for all but judging
         del flight, fuser
         lesson.start(rig.blur)
         steps += _train(module, lesson, start + seconds_left * number / len(parts))
