@@ -86,7 +86,7 @@ def test_every_kind_of_bag_comes_back(tmp_path, name):
     assert [each.camera for each in pictures] == ["/zoom/image/compressed", *[None] * 4] * 2
     assert [each.image[0, 0, 0] for each in pictures] == [0, 0, 1, 2, 3, 4, 4, 5, 6, 7]
     assert pictures[-1].stamp == pytest.approx(1.35)
-    assert all(each.origin.info.k[0] == 20 for each in pictures)
+    assert all(each.origin.info.k[0] == 20 for each in pictures if each.camera is None)
 
 
 @pytest.mark.parametrize("name", ["folder", "a.mcap", "a.bag"])

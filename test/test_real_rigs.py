@@ -2,9 +2,10 @@
 
 from itertools import islice
 
+import cv2
 import numpy as np
 import pytest
-from fusion_support import ALIGNED, LOW_SIZE, LOWS, SIZE, TRUTHS, fly, fresh, gain, mean_gain
+from fusion_support import ALIGNED, LOW_SIZE, LOWS, SIZE, TRUTHS, fly, fresh, fuse, gain, mean_gain
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -121,3 +122,16 @@ def test_a_known_rig_fuses_the_first_frame_without_registering(monkeypatch):
     monkeypatch.setattr("hstr_ros.registration.Registrar.update", lambda *_: pytest.fail())
     results = fly(Fuser(rig=learner.rig), frames=TRUTHS[:8], zoom=1.5, rotation=20, colour=0.2)
     assert results[0][0].fused and mean_gain(results) > learned - 0.3
+
+
+@pytest.mark.parametrize("zoom", [1.1, 2])
+@pytest.mark.parametrize("sharpen", [0.5, 1, 2])
+def test_a_low_camera_that_sharpens_still_gains(sharpen, zoom):
+    results = fly(fresh(), frames=TRUTHS[:4], sharpen=sharpen, zoom=zoom)
+    assert min(decibels for _, decibels in results) > 0.5
+
+
+def test_a_soft_reference_does_not_pass_for_a_low_camera_that_sharpens():
+    fuser = fresh()
+    fuser.add_reference(cv2.GaussianBlur(TRUTHS[0], (0, 0), 2), 0, homography=ALIGNED)
+    assert fuse(fuser, 0)[1] > 0.5 and fuser._cameras.overshoot == 1

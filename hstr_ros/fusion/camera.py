@@ -44,6 +44,7 @@ class ReferenceCamera:
         self._start: tuple[RigCamera, float] | None = None
         self._colour: ColourMatch | None = None
         self._blurs: deque[float] = deque(maxlen=3)
+        self._overshoots: deque[float] = deque(maxlen=3)
         self._reduction = 1.0  # of the low frames that the blurs were measured on
         self._count = 0
         self._first_seen: Low | None = None  # while one picture repeats, the low frame of its time
@@ -51,6 +52,10 @@ class ReferenceCamera:
     @property
     def blur(self) -> float | None:
         return statistics.median_low(self._blurs) if self._blurs else None
+
+    @property
+    def overshoot(self) -> float | None:
+        return statistics.median_low(self._overshoots) if self._overshoots else None
 
     @property
     def clock_offset(self) -> float:
@@ -133,12 +138,14 @@ class ReferenceCamera:
         self._placement.restart()
         self._clock, self._count, self._first_seen = Clock(), 0, None
         self._blurs.clear()
+        self._overshoots.clear()
         if self._start:
             self.start_from(*self._start)
 
     def resize_low(self, old: Size, new: Size) -> None:
         self._placement.resize_low(resize_matrix(old, new))
         self._blurs.clear()
+        self._overshoots.clear()
         self._start, self._count, self._first_seen = None, 0, None
         for reference in self.references:
             reference.unsettle()
@@ -148,6 +155,7 @@ class ReferenceCamera:
         if abs(view.reduction / self._reduction - 1) > 0.1:
             self._reduction, self._count = view.reduction, 0
             self._blurs.clear()
+            self._overshoots.clear()
         ages = {each: stamp - self.time(each) for each in self.references}
         recent = [each for each in self.references if abs(ages[each]) <= max_age]
         recent.sort(key=lambda each: (abs(ages[each]), -each.arrival))
@@ -192,7 +200,8 @@ class ReferenceCamera:
             return
         own = history.nearest(self.time(reference))
         whole = own if own.is_exposed_like(latest) else latest
-        wants_blur = bool(pair and reached and (self._count < _FIRST or self._due(_BLUR_EVERY, 0)))
+        early = self._count < _FIRST + bool(self._start)  # a rig does not have the overshoot
+        wants_blur = bool(pair and reached and (early or self._due(_BLUR_EVERY, 0)))
         self._count += bool(pair and reached)
         # What was made from a borrowed homography, or for a window near by, stands.
         if prepared and old is not None and reference.cut_for and not stepped:
@@ -256,7 +265,8 @@ class ReferenceCamera:
         sharp = self._colour.apply(image)
         measured = pair.blur(sharp) if wants_blur else None
         if measured is not None:
-            self._blurs.append(measured)
+            self._blurs.append(measured[0])
+            self._overshoots.append(measured[1])
         blur = self.blur or 0.0
         soft = optics.soften(sharp, blur, pair.density)
         noise = pair.noise(sharp, soft)

@@ -39,6 +39,11 @@ class CameraSet(Dict[str, ReferenceCamera]):
         return min((each.blur for each in self.values() if each.blur is not None), default=0.0)
 
     @property
+    def overshoot(self) -> float:
+        """The low camera's. A soft reference makes it seem more, so the least is taken."""
+        return min((each.overshoot for each in self.values() if each.overshoot), default=1.0)
+
+    @property
     def density(self) -> float:
         """The most pixels that any has across a low pixel, or 0 while none is registered."""
         return max((each.density or 0 for each in self.values()), default=0)

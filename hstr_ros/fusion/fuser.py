@@ -166,9 +166,10 @@ class Fuser:
         if self._follow_scale():
             view = self._view_of(whole)
             references = self._cameras.choose(self._history, view, whole.stamp, self.max_age)
-        frame = view.of(whole)
+        overshoot = self._cameras.overshoot
+        frame = view.of(whole).unsharpened(overshoot)
         self._enter(view, frame)
-        self._seen.upcoming = (view.of(as_low(*later)) for later in upcoming)
+        self._seen.upcoming = (view.of(as_low(*later)).unsharpened(overshoot) for later in upcoming)
         backdrop, self._backdrop = self._backdrop, None
         if backdrop and not backdrop.low.is_exposed_like(frame):
             backdrop = None

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 from collections import deque
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Iterable
 
 import cv2
 import numpy as np
+
+from hstr_ros.fusion.optics import unsharpen
 
 SAME_TIME = 1e-3  # seconds
 MAX_FRAMES = 96
@@ -26,6 +28,12 @@ class Low:
     @cached_property
     def _level(self) -> float:
         return cv2.mean(self.grey)[0] + 8
+
+    def unsharpened(self, overshoot: float) -> Low:
+        image = unsharpen(self.image, overshoot)
+        if image is self.image:
+            return self
+        return replace(self, image=image, grey=cv2.cvtColor(image, cv2.COLOR_BGR2GRAY))
 
     def is_exposed_like(self, other: Low) -> bool:
         return abs(math.log(self._level / other._level)) < 0.1

@@ -15,7 +15,9 @@ CELL = 4  # the model's grid has this many points to a low pixel
 SCALES = (2, 3, 4)
 SENSOR_BLUR = 1.25
 MAX_BLUR = 8.0
+MILD_OVERSHOOT = 1.12  # which an error in the colour match can give too
 
+_IN_FOCUS = 0.18  # of a picture's contrast, that its finest detail has at least
 _TAPS = np.arange(20) - 9.5
 
 
@@ -68,6 +70,31 @@ def estimate_blur(sharp: np.ndarray, low: np.ndarray, usable: np.ndarray) -> flo
     a, b, _ = np.polyfit(blurs[best - 1 : best + 2], errors[best - 1 : best + 2], 2)
     found = -b / (2 * a) if a > 0 else blurs[np.argmin(errors)]
     return float(np.clip(found, 0, MAX_BLUR))
+
+
+def estimate_overshoot(
+    sharp: np.ndarray, low: np.ndarray, usable: np.ndarray, blur: float
+) -> float:
+    """How many times stronger `low`'s edges are than that blur explains: a camera's sharpening."""
+    fine, coarse = (cv2.norm(sharp, cv2.blur(sharp, (side, side))) for side in (3, 17))
+    if fine < _IN_FOCUS * coarse:  # it is the reference whose edges are weak
+        return 1.0
+    ours, theirs = (
+        (image - _surround(image))[usable] for image in (reduce(sharp, blur), low.astype("f4"))
+    )
+    return float(np.sum(ours * theirs) / (np.sum(ours * ours) + 1e-6))
+
+
+def unsharpen(low: np.ndarray, overshoot: float) -> np.ndarray:
+    """Weaken edges that a camera has sharpened. A model would sharpen them until they ring."""
+    if overshoot <= MILD_OVERSHOOT:
+        return low
+    kept = MILD_OVERSHOOT / overshoot
+    return cv2.addWeighted(low, kept, _surround(low), 1 - kept, 0)
+
+
+def _surround(image: np.ndarray) -> np.ndarray:
+    return cv2.GaussianBlur(image, (7, 7), 1.3)
 
 
 def correlation(a: np.ndarray, b: np.ndarray) -> float:

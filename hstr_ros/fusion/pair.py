@@ -76,8 +76,8 @@ class Pair:
         ours, theirs = (cv2.blur(image, (3, 3)) for image in (self._reduced, self.low.image))
         return ColourMatch.fit(ours.reshape(-1, 3)[where], theirs.reshape(-1, 3)[where])
 
-    def blur(self, matched: np.ndarray) -> float | None:
-        """The low camera's blur, judged against the colour-matched reference."""
+    def blur(self, matched: np.ndarray) -> tuple[float, float] | None:
+        """The low camera's blur and overshoot, judged against the colour-matched reference."""
         x, y, width, height = cv2.boundingRect(self.usable.view(np.uint8))
         w, h = min(width, _BLUR_WINDOW[0]), min(height, _BLUR_WINDOW[1])
         if min(w, h) <= 6:  # nothing would be left inside its margin
@@ -89,7 +89,9 @@ class Pair:
         grey = cv2.cvtColor(matched, cv2.COLOR_BGR2GRAY)
         sharp = cv2.remap(grey, points, None, cv2.INTER_CUBIC)  # type: ignore[call-overload]
         usable = np.pad(self.usable[window][3:-3, 3:-3], 3)
-        return optics.estimate_blur(sharp, self.low.grey[window], usable)
+        low = self.low.grey[window]
+        blur = optics.estimate_blur(sharp, low, usable)
+        return None if blur is None else (blur, optics.estimate_overshoot(sharp, low, usable, blur))
 
     def noise(self, matched: np.ndarray, soft: np.ndarray) -> float:
         """The reference's noise, in grey levels. What the low camera sees too is texture."""
