@@ -11,8 +11,6 @@ from typing import Any, Mapping
 import yaml
 
 from hstr_ros.errors import HstrError
-from hstr_ros.fusion.geometry_inputs import TILE
-from hstr_ros.fusion.optics import CELL
 
 SHIPPED = "shipped"  # as `weights`: the ones that come with the package
 _MODEL_DEFAULTS: dict[str, dict[str, Any]] = {
@@ -86,8 +84,11 @@ def make_recipe(config: Path | None, flags: Mapping[str, Any]) -> Recipe:
         raise HstrError(f"{model} has no loss {recipe.loss}: remove it, or add --model {owner}")
     if recipe.stage != TWO_CAMERAS and not recipe.weights:
         raise HstrError(f"the {recipe.stage} stage follows {TWO_CAMERAS}: add --weights")
-    if model == "geometry" and recipe.crop > CELL * TILE:
-        raise HstrError(f"crop is {recipe.crop}: geometry works in tiles of {CELL * TILE} or less")
+    if model == "geometry":
+        from hstr_ros.fusion.geometry_inputs import CELL, TILE  # too heavy for a command's help
+
+        if recipe.crop > (most := CELL * TILE):
+            raise HstrError(f"crop is {recipe.crop}: geometry works in tiles of {most} or less")
     if recipe.crop % 4:
         raise HstrError(f"crop is {recipe.crop}: use a multiple of 4")
     if recipe.epochs and not recipe.data:
