@@ -85,7 +85,8 @@ def make_recipe(config: Path | None, flags: Mapping[str, Any]) -> Recipe:
     if recipe.stage != TWO_CAMERAS and not recipe.weights:
         raise HstrError(f"the {recipe.stage} stage follows {TWO_CAMERAS}: add --weights")
     if model == "geometry":
-        from hstr_ros.fusion.geometry_inputs import CELL, TILE  # too heavy for a command's help
+        from hstr_ros.fusion.geometry_inputs import TILE  # too heavy for a command's help
+        from hstr_ros.fusion.optics import CELL
 
         if recipe.crop > (most := CELL * TILE):
             raise HstrError(f"crop is {recipe.crop}: geometry works in tiles of {most} or less")
