@@ -17,7 +17,7 @@ TOLERANCE = 0.5  # reduced pixels by which a corner may stray from the fit
 STILL = 0.15  # reduced pixels of motion that count as none, so that a fixed camera never drifts
 KEY_REACH = 0.04  # share of the width that the view may move before corners are chosen again
 _FLOW = {
-    "winSize": (12, 12),
+    "winSize": (17, 17),  # a smaller one slips along crop rows
     "maxLevel": 2,
     "criteria": (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 12, 0.02),
     "flags": cv2.OPTFLOW_USE_INITIAL_FLOW,
