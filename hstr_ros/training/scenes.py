@@ -89,7 +89,11 @@ class Sprite:
 
     @classmethod
     def random(cls, rng: Random, texture: np.ndarray, size: Size, pace: float) -> Sprite:
-        length = log_uniform(rng, 7, 40) if rng.random() < 0.85 else rng.uniform(40, size[0] * 0.7)
+        length = (
+            log_uniform(rng, 7, 40)
+            if rng.random() < 0.85
+            else rng.uniform(40, max(41, size[0] * 0.7))
+        )
         extent = int(length) + 4, int(length * rng.uniform(0.35, 1)) + 4
         colour = crop(rng, [texture], extent)[0].astype(np.float32)
         if length < 40:  # a vehicle or a person: bold paint and a few marks
