@@ -20,9 +20,9 @@ LOW_SIZE = 32, 19
 
 @lru_cache(None)
 def weights_of(model):
-    """lite's as shipped, and an hstrnet whose flow, residual and reference all show."""
-    if model == "lite":
-        return find_weights("lite", None)
+    """The shipped ones, and an hstrnet whose flow, residual and reference all show."""
+    if model != "hstrnet":
+        return find_weights(model, None)
     torch = pytest.importorskip("torch")
     from hstr_ros.networks import HSTRNet
 
