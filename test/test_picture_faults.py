@@ -1,4 +1,4 @@
-"""Whatever the cameras show, the output is no worse than a plain upscale, and its status is true."""
+"""Whatever the cameras show, the output is no worse than bicubic, and its status is true."""
 
 import cv2
 import numpy as np
