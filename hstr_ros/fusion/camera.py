@@ -215,7 +215,7 @@ class ReferenceCamera:
                 return
         if pair is None or whole is not own:
             pair, wants_blur = self._pair(reference, homography, whole, view), False
-        reference.prepared = self._make(self.time(reference), pair, wants_blur)
+        reference.prepared = self._make(self.time(reference), pair, wants_blur) if pair else None
         reference.cut_for, reference.matched_to = view, whole
 
     def _due(self, every: int, phase: int) -> bool:
@@ -248,9 +248,13 @@ class ReferenceCamera:
                             other.unsettle()
         return pair
 
-    def _pair(self, reference: Reference, homography: np.ndarray, whole: Low, view: View) -> Pair:
+    def _pair(
+        self, reference: Reference, homography: np.ndarray, whole: Low, view: View
+    ) -> Pair | None:
         low, size = view.of(whole), size_of(whole.image)
-        return Pair(cut(reference.image, homography, low, size, view.scale, self.lenses), low)
+        part = cut(reference.image, homography, low, size, view.scale, self.lenses)
+        # A sliver has no detail, and OpenCV 4.5.4 cannot warp a single pixel.
+        return Pair(part, low) if min(size_of(part.image)) >= optics.CELL else None
 
     def _make(self, time: float, pair: Pair, wants_blur: bool) -> Prepared | None:
         apart = abs(pair.low.stamp - time) > _STILL
