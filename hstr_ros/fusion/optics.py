@@ -79,10 +79,13 @@ def estimate_overshoot(
     fine, coarse = (cv2.norm(sharp, cv2.blur(sharp, (side, side))) for side in (3, 17))
     if fine < _IN_FOCUS * coarse:  # it is the reference whose edges are weak
         return 1.0
-    ours, theirs = (
-        (image - _surround(image))[usable] for image in (reduce(sharp, blur), low.astype("f4"))
-    )
-    return float(np.sum(ours * theirs) / (np.sum(ours * ours) + 1e-6))
+    images = reduce(sharp, blur), low.astype(np.float32)
+    edges = [(image - _surround(image))[usable] for image in images]
+    shapes = [(_surround(image) - cv2.blur(image, (13, 13)))[usable] for image in images]
+    if correlation(*edges) < 0.85:
+        return 1.0
+    gain, contrast = (float(a @ b / (a @ a + 1e-6)) for a, b in (edges, shapes))
+    return gain / max(1, contrast / 1.15)  # sharpening hardly touches shapes, unlike a poor match
 
 
 def unsharpen(low: np.ndarray, overshoot: float) -> np.ndarray:
