@@ -36,13 +36,18 @@ def computer() -> dict[str, str]:
 
 def records(rows: Sequence[Row]) -> list[dict[str, Any]]:
     baselines = {row.size: row.timing.mean_ms for row in rows if row.name == BASELINE}
+
+    def speed_up(row: Row) -> float | None:
+        fuses = row.name == BASELINE or row.psnr is not None or row.agreement is not None
+        return baselines[row.size] / row.timing.mean_ms if fuses and row.size in baselines else None
+
     return [
         {
             "name": row.name,
             "size": "{}x{}".format(*row.size),
             **row.timing._asdict(),
             "fps": 1000 / row.timing.mean_ms,
-            "speed_up": baselines[row.size] / row.timing.mean_ms if row.size in baselines else None,
+            "speed_up": speed_up(row),
             "psnr": row.psnr,
             "agreement_db": row.agreement,
             "runs_on": row.runs_on,
