@@ -122,7 +122,6 @@ def test_the_slider_moves_in_a_browser(result, tmp_path):
 
 
 def test_a_busy_computer_gives_equal_scores(bag, result):
-    """Field fault 5."""
     done = threading.Event()
 
     def load():
@@ -140,7 +139,6 @@ def test_a_busy_computer_gives_equal_scores(bag, result):
 
 
 def test_the_truth_takes_no_part_in_fusion(tmp_path, result):
-    """Field fault 21."""
     rng = np.random.default_rng(0)
     noisy = write_bag(tmp_path / "bag", pictures(), lambda x: rng.integers(0, 256, x.shape, "u1"))
     report, _ = evaluate(noisy, "--min-gain", 3)
@@ -152,7 +150,7 @@ def test_the_truth_takes_no_part_in_fusion(tmp_path, result):
 
 
 def test_lost_frames_are_counted_and_the_rest_pair_by_stamp(tmp_path):
-    """Field fault 6: single low frames, and a second of everything."""
+    """Single low frames, and a second of everything."""
     flight = [
         each
         for each in pictures(60)

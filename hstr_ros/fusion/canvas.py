@@ -84,8 +84,8 @@ def feather(claim: np.ndarray) -> np.ndarray:
     return cv2.boxFilter(inner, cv2.CV_32F, (3, 3))
 
 
-def sample(image: np.ndarray, places: np.ndarray) -> np.ndarray:
-    return cv2.remap(image, places, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)  # type: ignore[call-overload]
+def sample(image: np.ndarray, places: np.ndarray, method: int = cv2.INTER_LINEAR) -> np.ndarray:
+    return cv2.remap(image, places, None, method, borderMode=cv2.BORDER_REPLICATE)  # type: ignore[call-overload]
 
 
 def _box(weight: np.ndarray) -> Sequence[int] | None:

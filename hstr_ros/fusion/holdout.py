@@ -13,6 +13,7 @@ import numpy as np
 from PIL import Image
 
 from hstr_ros.fusion import optics
+from hstr_ros.fusion.canvas import sample
 from hstr_ros.fusion.colour import ColourMatch
 from hstr_ros.fusion.flow import Flow
 from hstr_ros.fusion.reference import fit_to_output, magnification
@@ -47,7 +48,7 @@ class Truth:
         part = np.s_[y : y + height, x : x + width]
         fine = math.ceil(0.8 * self.density * width / size[0])  # or it would alias
         places = cv2.resize(self.places[part], (fine * size[0], fine * size[1]))
-        image = _sample(self.sharp, places, cv2.INTER_LANCZOS4)
+        image = sample(self.sharp, places, cv2.INTER_LANCZOS4)
         image = cv2.resize(image, size, interpolation=cv2.INTER_AREA)
         image = cv2.add(image, cv2.resize(self.shading[part], size), dtype=cv2.CV_8U)
         inner = cv2.erode(self.usable[part], None, borderValue=0)  # type: ignore[call-overload]
@@ -78,17 +79,17 @@ def make_truth(
     if np.count_nonzero(inside) < MIN_PIXELS:
         return None
     soft = optics.soften(image, _BLUR, density)
-    soft_grey = _grey(_colour(_sample(soft, places), low, inside).apply(soft))
+    soft_grey = _grey(_colour(sample(soft, places), low, inside).apply(soft))
     low_grey = _grey(low)
     # Parallax, and the motion between two shutters, are what a homography leaves.
-    flow = _rough_flow(low_grey, cv2.copyTo(_sample(soft_grey, places), inside, low_grey.copy()))
+    flow = _rough_flow(low_grey, cv2.copyTo(sample(soft_grey, places), inside, low_grey.copy()))
     for _ in range(3):
         places, inside = locate(flow)
-        flow = _refine(flow, low_grey, _sample(soft_grey, places), inside)
+        flow = _refine(flow, low_grey, sample(soft_grey, places), inside)
     places, inside = locate(flow)
 
-    sharp = _colour(_sample(soft, places), low, inside).apply(image)
-    seen = _sample(optics.soften(sharp, _BLUR, density), places).astype(np.float32)
+    sharp = _colour(sample(soft, places), low, inside).apply(image)
+    seen = sample(optics.soften(sharp, _BLUR, density), places).astype(np.float32)
     difference = low - seen
     shading = _local_mean(difference.clip(-40, 40), inside, 15)
     usable = _agreement(low_grey, _grey(seen + shading), inside)
@@ -103,10 +104,6 @@ def shown(image: np.ndarray, low_size: Size, window: Window, size: Size) -> np.n
     right, bottom = np.minimum((left + width, top + height), size_of(image))
     box = left, top, right, bottom
     return np.array(Image.fromarray(image).resize(size, Image.BICUBIC, box))  # type: ignore[attr-defined]
-
-
-def _sample(image: np.ndarray, places: np.ndarray, method: int = cv2.INTER_LINEAR) -> np.ndarray:
-    return cv2.remap(image, places, None, method, borderMode=cv2.BORDER_REPLICATE)  # type: ignore[call-overload]
 
 
 def _grey(image: np.ndarray) -> np.ndarray:

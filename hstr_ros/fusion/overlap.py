@@ -9,6 +9,7 @@ import numpy as np
 
 from hstr_ros.fusion.flow import Flow
 from hstr_ros.fusion.optics import correlation
+from hstr_ros.fusion.trust import edges
 
 MIN_CORRELATION = 0.5  # for HSTR-Net, which learned from true neighbours alone
 REACH = 16  # low pixels of motion, beyond which a match is of no use to the network
@@ -33,7 +34,7 @@ def find_overlap(
     rows, columns = np.indices(low.shape, np.float32)
     x, y = columns + motion[..., 0], rows + motion[..., 1]
     inside = cv2.remap(inside, x, y, cv2.INTER_NEAREST, borderMode=cv2.BORDER_REPLICATE)
-    ours, theirs = _edges(low), cv2.remap(_edges(view), x, y, cv2.INTER_LINEAR)
+    ours, theirs = edges(low), cv2.remap(edges(view), x, y, cv2.INTER_LINEAR)
     near = np.hypot(motion[..., 0], motion[..., 1]) <= REACH
     if correlation(ours[inside > 0], (theirs * near)[inside > 0]) < least:
         return None
@@ -45,8 +46,3 @@ def find_overlap(
 def feather(inside: np.ndarray) -> np.ndarray:
     """A weight that falls from 1 to 0 just within the edge of `inside`."""
     return cv2.boxFilter(cv2.erode(inside, np.ones((5, 5), np.uint8)), cv2.CV_32F, (3, 3))
-
-
-def _edges(grey: np.ndarray) -> np.ndarray:
-    grey = grey.astype(np.float32)
-    return cv2.GaussianBlur(grey, (3, 3), 0.7) - cv2.blur(grey, (5, 5))

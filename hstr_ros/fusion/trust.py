@@ -8,12 +8,12 @@ import numpy as np
 from hstr_ros.fusion.optics import correlation
 
 _WIDE, _NARROW = (13, 13), (7, 7)  # low pixels over which evidence is pooled
-_NOISE = 5.0  # squared grey levels that a noisy low camera has in `_edges`
+_NOISE = 5.0  # squared grey levels that a noisy low camera has in `edges`
 
 
 def shows_enough(view: np.ndarray, low: np.ndarray) -> np.ndarray:
     """False where the low frame has edges that the reference lacks. It needs no exact alignment."""
-    ours, theirs = (cv2.blur(_edges(grey) ** 2, _WIDE) for grey in (view, low))
+    ours, theirs = (cv2.blur(edges(grey) ** 2, _WIDE) for grey in (view, low))
     return theirs < 4 * ours + _NOISE
 
 
@@ -21,7 +21,7 @@ def compare(
     view: np.ndarray, low: np.ndarray, exposure: bool = True
 ) -> tuple[np.ndarray, np.ndarray]:
     """An aligned reference's misfit, in squared grey levels, and where that is small enough."""
-    ours, theirs = _edges(view), _edges(low)
+    ours, theirs = edges(view), edges(low)
     misfit, energy = (cv2.blur(x, _NARROW) for x in ((ours - theirs) ** 2, ours**2 + theirs**2))
     if exposure:
         shade = cv2.absdiff(cv2.blur(view, _NARROW), cv2.blur(low, _NARROW))
@@ -42,7 +42,7 @@ def differ(one: np.ndarray, other: np.ndarray) -> bool:
     """Whether the view has moved between two grey frames."""
     if one.shape != other.shape:
         return True
-    a, b = _edges(one), _edges(other)
+    a, b = edges(one), edges(other)
     return min(a.var(), b.var()) > _NOISE and correlation(a, b) < 0.7
 
 
@@ -51,6 +51,6 @@ def is_blank(low: np.ndarray) -> bool:
     return cv2.norm(cv2.Laplacian(low, cv2.CV_16S), cv2.NORM_INF) <= 4
 
 
-def _edges(grey: np.ndarray) -> np.ndarray:
+def edges(grey: np.ndarray) -> np.ndarray:
     grey = grey.astype(np.float32)
     return cv2.GaussianBlur(grey, (3, 3), 0.7) - cv2.blur(grey, (5, 5))

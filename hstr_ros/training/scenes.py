@@ -9,6 +9,7 @@ import cv2
 import numpy as np
 
 from hstr_ros.images import Size, size_of
+from hstr_ros.registration.geometry import pixel_places
 
 Random = np.random.Generator
 
@@ -139,7 +140,7 @@ def animate(
     ground = crop(rng, [still], (canvas[0] + 96, canvas[1] + 96))[0]
     if rng.random() < 0.03:
         ground = grating(rng, ground)
-    grid = np.dstack(np.meshgrid(*(np.arange(n, dtype=np.float32) for n in canvas)))
+    grid = pixel_places(canvas)
     pace = log_uniform(rng, 0.3, 4) * zoom
     drift = rng.normal(0, pace * rng.choice([0.1, 1], p=[0.15, 0.85]), 2)
     turn, swell = rng.normal(0, 0.0012 * pace / zoom, 2)
