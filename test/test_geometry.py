@@ -16,10 +16,11 @@ from hstr_ros import Fuser
 from hstr_ros.backends.fixed_size import shape_of
 from hstr_ros.cli import main
 from hstr_ros.evaluation.metrics import psnr
-from hstr_ros.fusion import geometry_runner
-from hstr_ros.fusion.geometry_inputs import TILE, Inputs
+from hstr_ros.fusion import staged_runner
+from hstr_ros.fusion.geometry_inputs import GeometryInputs
 from hstr_ros.fusion.models import find_weights
 from hstr_ros.fusion.rehearsal import rehearse
+from hstr_ros.fusion.stage import TILE
 from hstr_ros.fusion.tiles import Box
 from hstr_ros.images import bicubic, resize_matrix
 from hstr_ros.recordings.flight import Flight
@@ -111,10 +112,10 @@ def test_a_nested_camera_goes_through_the_third_matcher(monkeypatch):
 def test_tiles_have_one_size_and_leave_no_seam(monkeypatch):
     fuser, truth = fresh(), truths()[0]
     calls, pictures = graphs_run(fuser, monkeypatch), []
-    monkeypatch.setattr(geometry_runner, "_BASE_TILE", 72)
+    monkeypatch.setattr(staged_runner, "_BASE_TILE", 72)
     for tile in TILE, 44:
-        monkeypatch.setattr(geometry_runner, "_WHOLE", tile * tile)
-        monkeypatch.setattr(geometry_runner, "TILE", tile)
+        monkeypatch.setattr(staged_runner, "_WHOLE", tile * tile)
+        monkeypatch.setattr(staged_runner, "TILE", tile)
         fuser.reset()
         calls.clear()
         fuser.add_reference(truth[NARROW], 0, homography=HOMOGRAPHY)
@@ -131,7 +132,7 @@ def test_a_tiles_sheet_holds_its_overlap_and_the_flow_points_into_it(x, y, left,
     valid[top : top + high, left : left + wide] = 1
     planes = {"sheet": numbers, "view": numbers, "valid": valid, "flow": np.zeros((50, 50, 2))}
     box = Box(x, y, 20, 20)
-    tile = Inputs(planes, 0).crop(box)
+    tile = GeometryInputs(planes, 0).crop(box)
     assert tile["valid"].sum() == min(wide, 20, 50 - left) * min(high, 20, 50 - top)
     rows, columns = np.nonzero(box.of(valid)[..., 0])
     dx, dy = tile["flow"][0, 0, 0].astype(int)

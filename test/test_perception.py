@@ -12,12 +12,12 @@ from hypothesis import strategies as st
 from hstr_ros import HstrError
 from hstr_ros.evaluation.mot import Scorer
 from hstr_ros.perception import CameraMotion, Detections, Pipeline, Tracker, open_detector
-from hstr_ros.perception.camera_motion import transform
 from hstr_ros.perception.detections import MAX_DETECTIONS, ious
 from hstr_ros.perception.drawing import annotate
 from hstr_ros.perception.motion_log import MotionLog
 from hstr_ros.recordings.flight import Flight
 from hstr_ros.recordings.ground import draw_ground, shift, turn
+from hstr_ros.registration.geometry import project
 
 SIZE = 400, 240
 EPOCH = 1.7e9
@@ -69,7 +69,7 @@ def test_the_cameras_motion_is_found_over_crop_rows(seed):
     assert camera.update(view(300, objects=[(50, 50, 60, 40)])) is None
     found = camera.update(cv2.convertScaleAbs(after, alpha=exposure))
     points = np.array([(100.0, 60), (300, 180)])
-    assert transform(points, found) == pytest.approx(transform(points, motion), abs=1)
+    assert project(found, points) == pytest.approx(project(motion, points), abs=1)
 
 
 def test_motion_is_joined_over_the_frames_that_a_slow_detector_skips():
@@ -77,7 +77,7 @@ def test_motion_is_joined_over_the_frames_that_a_slow_detector_skips():
     for index in range(6):
         log.add(view(300 + 15 * index), index / 30)
     assert log.advance(0) is None
-    assert transform(np.array([(200.0, 100)]), log.advance(4 / 30))[0] == pytest.approx(
+    assert project(log.advance(4 / 30), np.array([(200.0, 100)]))[0] == pytest.approx(
         (140, 100), abs=0.3
     )
     assert not log.awaits(5 / 30) and log.awaits(6 / 30)

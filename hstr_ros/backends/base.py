@@ -3,11 +3,18 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import Any, Mapping
+from typing import TYPE_CHECKING, Any, Callable, Mapping
 
 import numpy as np
 
 from hstr_ros.weights import Weights
+
+if TYPE_CHECKING:
+    from hstr_ros.fusion.tiles import Box
+
+    Crop = Callable[[Mapping[str, Any], Box], Mapping[str, Any]]
+
+TUNE_AT = 3  # the run of a graph at one size, at which a backend may compile it for that size
 
 
 class Backend(ABC):
@@ -15,6 +22,7 @@ class Backend(ABC):
 
     note: str  # what is running the graphs, for the log
     named = True  # by the user, so it must fail rather than settle for something slower
+    live = False  # so it takes up a faster program when that is ready, and does not wait for it
     on_gpu = False
     unready = False  # while something slower stands in for an engine
 
@@ -23,6 +31,12 @@ class Backend(ABC):
 
     def warm(self, graph: str) -> None:  # noqa: B027
         """Do now whatever `graph` needs that does not depend on the image size."""
+
+    def allow_tiles(self, graph: str, crop: Crop) -> None:  # noqa: B027
+        """Let `graph` run in tiles, where that is faster. `crop` gives a tile's inputs.
+
+        Its outputs must be N x 1 x h x w, or pictures, N x H x W x 3.
+        """
 
     @abstractmethod
     def run(self, graph: str, inputs: Mapping[str, Any], keep: bool = False) -> dict[str, Any]:

@@ -10,7 +10,7 @@ import onnx
 from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
-from hstr_ros.fusion.geometry_inputs import size_for
+from hstr_ros.fusion.stage import size_for
 from hstr_ros.images import Size
 from hstr_ros.weights import Weights
 

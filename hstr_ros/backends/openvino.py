@@ -4,12 +4,19 @@ from __future__ import annotations
 
 import os
 import sys
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, Mapping, NamedTuple
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from functools import partial
+from typing import TYPE_CHECKING, Any, Callable, Mapping, NamedTuple
 
-from hstr_ros.backends.base import Backend
+import numpy as np
+
+from hstr_ros.backends.base import TUNE_AT, Backend
 from hstr_ros.backends.precision import split_by_precision
+from hstr_ros.fusion.tiles import Box, cut_in_pairs
 from hstr_ros.weights import FOREIGN, Weights
+
+if TYPE_CHECKING:
+    from hstr_ros.backends.base import Crop
 
 # OpenVINO's converter reports home when imported, and older releases ignore the opt-out.
 os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
@@ -22,51 +29,70 @@ finally:
         del sys.modules[_CONVERTER]
 
 
-# A graph compiled for any size starts at once; one compiled for the frame's size is a fifth
-# faster. The change comes at a fixed count, not when ready, so that two runs give equal pictures.
-_START_TUNING, _USE_TUNED = 2, 16
+# A graph compiled for any size starts at once. One compiled for these is a third faster.
 _FIXED_AXES = "height", "width"
 # One for the process. Of two that are freed in turn, the second puts back the first one's signal
 # stack, and the next signal, such as Ctrl-C, is then a segmentation fault.
 _CORE = ov.Core()
+_CORES = _CORE.get_property("CPU", "RANGE_FOR_STREAMS")[1]
+# Each core takes whole tiles, which stay in its cache, and waits for no other between operators.
+_LEAST_TILED, _TILE_AREA, _MARGIN = 6000, 16_000, 4  # low pixels
 
 
 class Stage(NamedTuple):
-    request: Any
+    requests: list[Any]  # one for each lane
     inputs: list[str]
     outputs: list[str]
 
 
 class Program:
-    """One graph. Each precision is compiled apart: within one, OpenVINO lets bfloat16 spread."""
+    """One graph. Each precision is compiled apart: within one, OpenVINO lets bfloat16 spread.
 
-    def __init__(self, model: Any, half: bool) -> None:
-        self.outputs = [port.name for port in model.graph.output]
+    It can run in as many threads at once as it has `lanes`, which share out the cores.
+    """
+
+    def __init__(self, model: Any, half: bool, lanes: int = 1) -> None:
+        self.outputs, self.lanes = [port.name for port in model.graph.output], lanes
         self._stages = []
+        shapes: dict[str, Any] = {}
         for part, in_half in split_by_precision(model) if half else [(model, False)]:
             # Pinning would tie the threads of every node on the computer to the same cores.
-            precision = "bf16" if in_half else "f32"
-            config = {"INFERENCE_PRECISION_HINT": precision, "ENABLE_CPU_PINNING": False}
+            config = {
+                "INFERENCE_PRECISION_HINT": "bf16" if in_half else "f32",
+                "ENABLE_CPU_PINNING": False,
+                "INFERENCE_NUM_THREADS": _CORES // lanes,
+            }
             source = _CORE.read_model(part.SerializeToString())
-            compiled = _CORE.compile_model(source, "CPU", config)
-            names = ([p.name for p in ports] for ports in (part.graph.input, part.graph.output))
-            self._stages.append(Stage(compiled.create_infer_request(), *names))
+            inputs, outputs = ([p.name for p in x] for x in (part.graph.input, part.graph.output))
+            # ONNX loses track of sizes, and OpenVINO optimizes far less without them.
+            source.reshape({n: shapes[name] for n, name in enumerate(inputs) if name in shapes})
+            shapes.update(zip(outputs, (port.partial_shape for port in source.outputs)))
+            # OpenVINO's own streams would hand each run to another thread and back.
+            with ThreadPoolExecutor(lanes) as pool:
+                copies = pool.map(
+                    _CORE.compile_model, *([x] * lanes for x in (source, "CPU", config))
+                )
+            self._stages.append(Stage([x.create_infer_request() for x in copies], inputs, outputs))
 
-    def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+    def run(self, inputs: Mapping[str, Any], lane: int = 0) -> dict[str, Any]:
+        """The lane's next run overwrites these outputs."""
         values = dict(inputs)
         for stage in self._stages:
             given = [values[name] for name in stage.inputs]
-            made = stage.request.infer(given, share_inputs=True, share_outputs=True)
+            made = stage.requests[lane].infer(given, share_inputs=True, share_outputs=True)
             values.update(zip(stage.outputs, made.values()))
-        return {name: values[name].copy() for name in self.outputs}
+        return {name: values[name] for name in self.outputs}
 
 
 class Tuning:
     """A graph's progress at the frame size that it last ran at."""
 
-    def __init__(self, sizes: dict[str, int]) -> None:
+    def __init__(self, sizes: dict[str, int], tiled: bool) -> None:
         self.sizes, self.runs = sizes, 0
         self.program: Future[Program] | None = None
+        size = sizes.get("width", 0), sizes.get("height", 0)
+        tiled = tiled and size[0] * size[1] >= _LEAST_TILED
+        self.tiles = cut_in_pairs(size, _TILE_AREA, _MARGIN) if tiled else []
 
 
 class OpenVino(Backend):
@@ -77,8 +103,12 @@ class OpenVino(Backend):
         self._programs: dict[str, Program] = {}
         self._axes: dict[str, dict[str, tuple[str, int]]] = {}  # where to read each fixed size
         self._tunings: dict[str, Tuning] = {}
-        self._compiler = ThreadPoolExecutor(1)
+        self._crops: dict[str, Crop] = {}
+        self._compiler, self._lanes = ThreadPoolExecutor(1), ThreadPoolExecutor(_CORES)
         self.note = "openvino on the CPU" + ", with bfloat16 convolutions" * self._half
+
+    def allow_tiles(self, graph: str, crop: Crop) -> None:
+        self._crops[graph] = crop
 
     def warm(self, graph: str) -> None:
         if graph not in self._programs:
@@ -97,20 +127,54 @@ class OpenVino(Backend):
         sizes = {axis: inputs[name].shape[n] for axis, (name, n) in self._axes[graph].items()}
         tuning = self._tunings.get(graph)
         if tuning is None or tuning.sizes != sizes:
-            tuning = self._tunings[graph] = Tuning(sizes)
+            if tuning and tuning.program:
+                tuning.program.cancel()
+            tuning = self._tunings[graph] = Tuning(sizes, graph in self._crops)
         tuning.runs += 1
-        if sizes and tuning.runs == _START_TUNING:
-            tuning.program = self._compiler.submit(self._tune, graph, sizes)
-        if tuning.program and tuning.runs >= _USE_TUNED:
-            self._programs.pop(graph, None)  # its buffers are as large as the tuned one's
-            return tuning.program.result().run(inputs)
-        self.warm(graph)
-        return self._programs[graph].run(inputs)
+        if sizes and tuning.runs == TUNE_AT:
+            tuning.program = self._compiler.submit(self._tune, graph, tuning)
+        if tuning.program and (tuning.program.done() or not self.live):
+            program = tuning.program.result()
+            if graph not in self._crops:  # its buffers are as large as a whole frame's
+                self._programs.pop(graph, None)
+        else:
+            self.warm(graph)
+            program = self._programs[graph]
+        if tuning.tiles:
+            return self._run_tiles(program, tuning, partial(self._crops[graph], inputs))
+        return {name: value.copy() for name, value in program.run(inputs).items()}
 
-    def _tune(self, graph: str, sizes: dict[str, int]) -> Program:
+    def wait(self) -> None:
+        wait([tuning.program for tuning in self._tunings.values() if tuning.program])
+
+    def _run_tiles(
+        self, program: Program, tuning: Tuning, crop: Callable[[Box], Mapping[str, Any]]
+    ) -> dict[str, Any]:
+        waiting, width, height = iter(tuning.tiles), tuning.sizes["width"], tuning.sizes["height"]
+        wholes: dict[str, np.ndarray] = {}
+
+        def work(lane: int) -> None:
+            for tile in waiting:
+                for name, value in program.run(crop(tile.box), lane).items():
+                    part = value[0, 0] if value.shape[1] == 1 else value[0]
+                    scale = len(part) // tile.box.height
+                    shape = scale * height, scale * width, *part.shape[2:]
+                    tile.paste(part, wholes.setdefault(name, np.empty(shape, part.dtype)), scale)
+
+        others = [self._lanes.submit(work, lane) for lane in range(1, program.lanes)]
+        try:
+            work(0)
+        finally:
+            wait(others)  # or the next run would find their requests busy
+        for other in others:
+            other.result()
+        return {name: x[None] if x.ndim == 3 else x[None, None] for name, x in wholes.items()}
+
+    def _tune(self, graph: str, tuning: Tuning) -> Program:
         model = self.weights.graph(graph)
+        sizes = tuning.tiles[0].box._asdict() if tuning.tiles else tuning.sizes
         for port in model.graph.input:
             for axis in port.type.tensor_type.shape.dim:
-                if axis.dim_param in sizes:
+                if axis.dim_param in tuning.sizes:
                     axis.dim_value = sizes[axis.dim_param]
-        return Program(model, self._half)
+        return Program(model, self._half, min(len(tuning.tiles), _CORES) or 1)

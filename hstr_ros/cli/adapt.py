@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from hstr_ros.training.adapt import Adapted
     from hstr_ros.weights import Weights
 
-MODELS = "lite", "geometry"
+MODELS = "lite", "lite-large", "geometry"
 WEIGHTS_NAME = "weights.npz"
 MAX_PIXELS = 3840 * 2160  # of the output
 

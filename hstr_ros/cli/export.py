@@ -37,9 +37,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from hstr_ros.backends.fixed_size import crop_pictures, fixed_graphs
-    from hstr_ros.fusion.geometry_inputs import is_tiled
     from hstr_ros.fusion.models import find_weights
     from hstr_ros.fusion.optics import SCALES
+    from hstr_ros.fusion.stage import is_tiled
     from hstr_ros.images import check_size
     from hstr_ros.outputs import new_output
 
@@ -83,7 +83,7 @@ def _table(graphs: Mapping[str, onnx.ModelProto]) -> list[str]:
 
 def _build(weights: Weights, graphs: Iterable[str], low_size: Size) -> dict[str, bytes]:
     from hstr_ros.backends import open_backend
-    from hstr_ros.fusion.geometry_inputs import size_for
+    from hstr_ros.fusion.stage import size_for
 
     backend = cast("TensorRT", open_backend("tensorrt", weights))
     plans = {}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import time
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Any, Callable, NamedTuple, Sequence
 import numpy as np
 from tqdm import tqdm
 
+from hstr_ros.backends.base import TUNE_AT
 from hstr_ros.errors import HstrError
 from hstr_ros.evaluation.methods import Method
 from hstr_ros.evaluation.metrics import psnr
@@ -51,9 +53,10 @@ def score_clips(
         scores = Scores()
         for group in tqdm(sampler.groups(clip), leave=False, unit="group", disable=None, delay=2):
             size = size_of(group[0].truth)
-            if size not in warm:  # the first call at a size compiles the model
+            if size not in warm:  # the first frames of a size compile the model
                 warm.add(size)
-                method(group, protocol)
+                for _ in range(math.ceil(TUNE_AT / len(protocol.scored))):
+                    method(group, protocol)
             images, milliseconds = _timed(method, group, protocol)
             for index, fused in zip(protocol.scored, images):
                 truth, low, plain, narrow = group[index]

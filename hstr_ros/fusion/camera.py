@@ -17,7 +17,7 @@ from hstr_ros.fusion.history import SAME_TIME, History, Low
 from hstr_ros.fusion.noise import HARMLESS, denoise
 from hstr_ros.fusion.pair import Pair
 from hstr_ros.fusion.placement import Placement
-from hstr_ros.fusion.reference import Prepared, Reference, magnification
+from hstr_ros.fusion.reference import Prepared, Reference, density_of
 from hstr_ros.fusion.rig import RigCamera
 from hstr_ros.fusion.straighten import cut
 from hstr_ros.fusion.view import View
@@ -67,7 +67,7 @@ class ReferenceCamera:
         if not self._placement.last:
             return None
         size, homography = self._placement.last
-        return 1 / max(magnification(homography, size), 1e-3)
+        return density_of(homography, size)
 
     @property
     def rig(self) -> RigCamera | None:

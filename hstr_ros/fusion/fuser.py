@@ -20,14 +20,13 @@ from hstr_ros.fusion.mosaic import Mosaic
 from hstr_ros.fusion.optics import SCALES
 from hstr_ros.fusion.reference import Prepared, Reference
 from hstr_ros.fusion.rig import Rig
-from hstr_ros.fusion.trust import is_blank
+from hstr_ros.fusion.trust import MIN_COVERAGE, is_blank
 from hstr_ros.fusion.view import View, Window, checked_max_output, checked_roi, scale_for
 from hstr_ros.images import Size, size_of
 from hstr_ros.registration.lens import Lens
 from hstr_ros.weights import Weights
 
 AUTO = "auto"
-MIN_COVERAGE = 0.02
 RESTART = 0.5  # seconds by which low stamps must go back to count as a new recording
 FROZEN = 0.5  # seconds for which the low camera must repeat a picture to be called frozen
 
@@ -47,6 +46,9 @@ class Fuser:
 
     Images are 8-bit BGR arrays, and stamps are seconds. References more than `max_age` seconds
     from a low frame are not used. Call it from one thread at a time.
+
+    The third frame of a size waits while the model is compiled for it, so that two runs give equal
+    pictures. With `live`, that is done in the background.
     """
 
     def __init__(
@@ -59,6 +61,7 @@ class Fuser:
         max_output: Size | None = None,
         roi: Window | None = None,
         rig: Rig | None = None,
+        live: bool = False,
     ) -> None:
         if scale not in (*SCALES, AUTO):
             choices = ", ".join(map(str, SCALES))
@@ -69,7 +72,7 @@ class Fuser:
         self._auto, self._start = scale == AUTO, rig
         self.scale = max(SCALES) if self._auto else int(scale)
         self._weights = weights if isinstance(weights, Weights) else find_weights(model, weights)
-        self._backend = backend
+        self._backend, self._live = backend, live
         self._runners: dict[int, Runner] = {}
         self._lenses: dict[str | None, Lens | None] = {}
         self.reset()
@@ -225,8 +228,7 @@ class Fuser:
 
     def _runner_for(self, scale: int) -> Runner:
         if scale not in self._runners:
-            weights = self._weights
-            self._runners[scale] = open_runner(weights.model, weights, self._backend, scale)
+            self._runners[scale] = open_runner(self._weights, self._backend, scale, self._live)
         return self._runners[scale]
 
     def _follow_scale(self) -> bool:

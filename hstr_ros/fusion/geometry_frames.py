@@ -1,4 +1,4 @@
-"""Dense flow to a sharp picture, and what neighbouring low frames say of that picture.
+"""What neighbouring low frames say of a sharp picture.
 
 A moving low camera samples the ground at other places in each frame. Where those samples differ
 from the picture, as the low camera would see it, they hold detail that one frame lacks.
@@ -12,16 +12,17 @@ from typing import Sequence
 import cv2
 import numpy as np
 
+from hstr_ros.fusion.fine_flow import follow, in_cells, sample, to_grey, with_slopes
 from hstr_ros.fusion.flow import Flow
 from hstr_ros.fusion.history import History, Low
 from hstr_ros.fusion.optics import CELL, soften
-from hstr_ros.images import size_of
+from hstr_ros.fusion.stage import to_cells
 from hstr_ros.registration.geometry import pixel_places
 
 HINTS = CELL * CELL + 7
 _EARLIER, _LATER = (1, 2, 3, 4, 6, 8), 3  # frames
 _REACH = 1.0  # seconds
-_DAMPING, _OUTLIER, _NOISE = 2.0, 10.0, 4.0  # squared grey levels
+_NOISE = 4.0  # squared grey levels
 _STEPS, _PRIOR = 8, 0.01
 
 
@@ -35,44 +36,6 @@ def neighbours(low: Low, history: History) -> list[tuple[Low, int]]:
         for frame, age in found
         if frame.image.shape == low.image.shape and abs(frame.stamp - low.stamp) < _REACH
     ]
-
-
-def to_grey(image: np.ndarray) -> np.ndarray:
-    return cv2.cvtColor(image.astype(np.float32), cv2.COLOR_BGR2GRAY)
-
-
-def _in_cells(points: np.ndarray) -> np.ndarray:
-    return CELL * points + np.float32((CELL - 1) / 2)
-
-
-def _at(image: np.ndarray, points: np.ndarray, how: int = cv2.INTER_LINEAR) -> np.ndarray:
-    return cv2.remap(image, points, None, how, borderMode=cv2.BORDER_REPLICATE)  # type: ignore[call-overload]
-
-
-def with_slopes(soft: np.ndarray) -> np.ndarray:
-    """A picture with `CELL` pixels to a low pixel, in grey, and its slopes for each low pixel."""
-    grey = to_grey(soft)
-    return cv2.merge([grey, *(cv2.Sobel(grey, -1, x, 1 - x, scale=CELL / 8) for x in (1, 0))])
-
-
-def follow(grey: np.ndarray, target: np.ndarray, flow: np.ndarray) -> np.ndarray:
-    """Refine the flow from a grey low frame into `target`, from `with_slopes`, by Lucas-Kanade."""
-    grid = pixel_places(size_of(grey))
-    for _ in range(2):
-        seen, dx, dy = cv2.split(_at(target, _in_cells(grid + flow)))
-        error = grey - seen
-        error -= cv2.blur(error, (7, 7))
-        smooth = cv2.blur(flow, (7, 7))
-        rough_x, rough_y = cv2.split(flow - smooth)
-        wanted = error + dx * rough_x + dy * rough_y
-        weight = 1 / (1 + cv2.blur(error * error, (3, 3)) / _OUTLIER)
-        x, y = weight * dx, weight * dy
-        products = x * dx, y * dy, x * dy, x * wanted, y * wanted
-        xx, yy, xy, xt, yt = (cv2.GaussianBlur(each, (9, 9), 1.5) for each in products)
-        xx, yy = xx + _DAMPING, yy + _DAMPING
-        scale = 1 / np.maximum(xx * yy - xy * xy, _DAMPING**2)
-        flow = smooth + cv2.merge([(yy * xt - xy * yt) * scale, (xx * yt - xy * xt) * scale])
-    return flow
 
 
 def hints(
@@ -89,12 +52,12 @@ def hints(
     if not others:
         return result
     soft, grid = soften(picture.astype(np.float32), blur), pixel_places((width, height))
-    target, told = with_slopes(soft), np.zeros((height, width, 7), np.float32)
+    target, told = with_slopes(to_grey(soft)), np.zeros((height, width, 7), np.float32)
     places, errors, weights = [], [], []
     for frame, age in [(low, 0), *others]:
         shift = follow(frame.grey, target, flow(frame.grey, low.grey)) if age else 0 * grid
-        points = _in_cells(grid + shift)
-        colour = frame.image - _at(soft, points, cv2.INTER_CUBIC)
+        points = in_cells(grid + shift)
+        colour = frame.image - sample(soft, points, cv2.INTER_CUBIC)
         colour -= cv2.blur(colour, (7, 7))  # a change of exposure is no detail
         error = to_grey(colour)
         misfit = cv2.blur(error * error, (3, 3))
@@ -109,7 +72,7 @@ def hints(
             between = 4 * np.abs(shift - np.rint(shift))
             planes = [weight * each for each in (*cv2.split(colour), *cv2.split(between))]
             planes += [weight, np.log1p(misfit)]
-            told += _at(cv2.merge(planes), grid - shift)
+            told += sample(cv2.merge(planes), grid - shift)
     sums = (
         np.bincount(np.ravel(places), np.ravel(each), target[..., 0].size)
         .astype(np.float32)
@@ -136,9 +99,3 @@ def _deblur(errors: np.ndarray, weights: np.ndarray, *, blur: float) -> np.ndarr
         before, energy = energy, float(np.vdot(left, left))
         direction = left + energy / before * direction
     return change
-
-
-def to_cells(image: np.ndarray) -> np.ndarray:
-    """H x W x C to h x w x (`CELL`² C), in the order of `networks.sampling`."""
-    height, width = image.shape[0] // CELL, image.shape[1] // CELL
-    return image.reshape(height, CELL, width, -1).swapaxes(1, 2).reshape(height, width, -1)

@@ -1,102 +1,44 @@
-"""Feeding the `geometry` model's graphs: `lite`'s, and then the stage's, in tiles."""
+"""Feeding the `geometry` model's stage."""
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Sequence
 
-import cv2
 import numpy as np
 
 from hstr_ros.backends import Backend
-from hstr_ros.fusion.backdrop import Backdrop
 from hstr_ros.fusion.flow import Flow
-from hstr_ros.fusion.geometry_frames import hints, neighbours, to_cells
-from hstr_ros.fusion.geometry_inputs import CAMERAS, MARGIN, TILE, Inputs, make_sheet
+from hstr_ros.fusion.geometry_frames import hints, neighbours
+from hstr_ros.fusion.geometry_inputs import CAMERAS, GeometryInputs, make_sheet
 from hstr_ros.fusion.history import History, Low
-from hstr_ros.fusion.lite_runner import LiteRunner
-from hstr_ros.fusion.optics import CELL
 from hstr_ros.fusion.reference import Prepared
-from hstr_ros.fusion.tiles import cut
-from hstr_ros.images import size_of
-from hstr_ros.registration.geometry import translation
+from hstr_ros.fusion.stage import to_cells
+from hstr_ros.fusion.staged_runner import StagedRunner
 
-# Past this many low pixels the base too runs in tiles, as it takes 3 kB for each.
-_WHOLE, _BASE_TILE, _BASE_MARGIN = 640 * 480, 320, 24
 _NARROWER = 0.6  # the most that a third camera sees, as a share of the widest reference's view
 
 
-class GeometryRunner:
-    carry_every = 1e-3  # on every frame
-
+class GeometryRunner(StagedRunner):
     def __init__(self, backend: Backend, scale: int) -> None:
-        self.backend, self._base, self._flow = backend, LiteRunner(backend, scale), Flow()
-        self._scale = scale
-        self._geometric = backend.weights.settings["variant"] != "patch"
+        super().__init__(backend, scale)
+        self._flow = Flow()
+        # The base is a geometric matcher too.
+        self.base_sees_references = backend.weights.settings["variant"] != "patch"
         for cameras in range(2):
             backend.warm(f"refine{cameras}")
 
-    def fuse(
-        self, low: Low, sides: Sequence[Prepared], blur: float, history: History
-    ) -> tuple[np.ndarray, float]:
-        """The picture and its coverage, from no reference, one or two (the nearer first)."""
-        base, coverage = self._run_base(low, sides, blur, history)
-        if sides and not self._geometric:  # the base is a geometric matcher too
-            base, _ = self._run_base(low, [], blur, history)
-        self._last = base, blur
-        width, height = size_of(low.image)
-        full = cv2.resize(base, (CELL * width, CELL * height), interpolation=cv2.INTER_CUBIC)
+    def _correct(
+        self, base: np.ndarray, low: Low, sides: Sequence[Prepared], blur: float, history: History
+    ) -> np.ndarray:
         planes = {
             "low": low.image,
-            "base": to_cells(full),
-            "hints": hints(full, blur, low, neighbours(low, history), self._flow),
+            "base": to_cells(base),
+            "hints": hints(base, blur, low, neighbours(low, history), self._flow),
         }
-        for camera, reference in zip(CAMERAS, _cameras(sides[0]) if coverage else ()):
+        for camera, reference in zip(CAMERAS, _cameras(sides[0]) if sides else ()):
             sheet = make_sheet(reference, low, self._flow)
             planes.update((camera + name, value) for name, value in sheet.items())
-        picture = self._refine(Inputs(planes, blur))
-        if picture.shape != base.shape:  # only the change is resampled, and the base stays sharp
-            change = cv2.subtract(picture, full, dtype=cv2.CV_16S)
-            change = cv2.resize(change, size_of(base), interpolation=cv2.INTER_AREA)
-            picture = cv2.add(base, change, dtype=cv2.CV_8U)
-        return picture, coverage
-
-    def backdrop(self, picture: np.ndarray, low: Low) -> Backdrop:
-        """The base is what takes it, and knows only its own kind."""
-        base, blur = self._last
-        return Backdrop(base, low, lambda: self._run_base(low, [], blur, History())[0])
-
-    def _run_base(
-        self, low: Low, sides: Sequence[Prepared], blur: float, history: History
-    ) -> tuple[np.ndarray, float]:
-        if low.grey.size <= _WHOLE:
-            return self._base.fuse(low, sides, blur, history)
-        (width, height), scale, coverage = size_of(low.image), self._scale, 0.0
-        picture = np.empty((scale * height, scale * width, 3), np.uint8)
-        for tile in cut((width, height), _BASE_TILE, _BASE_MARGIN):
-            box = tile.box
-            part = Low(box.of(low.image).copy(), box.of(low.grey).copy(), low.stamp)
-            shift = translation(-box.x, -box.y)
-            moved = [
-                side.moved(shift, replace(part, grey=box.of(side.low.grey).copy()))
-                for side in sides
-            ]
-            result, share = self._base.fuse(part, moved, blur, history)
-            for side, each in zip(sides, moved):
-                side.tensors = each.tensors
-            tile.paste(result, picture, scale)
-            coverage += tile.share(share, sides[0].inside) if sides else 0
-        return picture, coverage
-
-    def _refine(self, inputs: Inputs) -> np.ndarray:
-        width, height = size_of(inputs.planes["low"])
-        picture = np.empty((CELL * height, CELL * width, 3), np.uint8)
-        for tile in cut((width, height), TILE, MARGIN):
-            outputs = self.backend.run(f"refine{len(inputs.reaches)}", inputs.crop(tile.box))
-            if not np.isfinite(outputs["level"]).all():
-                raise FloatingPointError
-            tile.paste(outputs["image"][0], picture, CELL)
-        return picture
+        return self._refine(GeometryInputs(planes, blur))
 
 
 def _cameras(side: Prepared) -> list[Prepared]:

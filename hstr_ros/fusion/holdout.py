@@ -16,7 +16,7 @@ from hstr_ros.fusion import optics
 from hstr_ros.fusion.canvas import sample
 from hstr_ros.fusion.colour import ColourMatch
 from hstr_ros.fusion.flow import Flow
-from hstr_ros.fusion.reference import fit_to_output, magnification
+from hstr_ros.fusion.reference import density_of, fit_to_output
 from hstr_ros.fusion.view import Window
 from hstr_ros.images import Size, size_of
 from hstr_ros.registration.geometry import pixel_places, translation
@@ -68,7 +68,7 @@ def make_truth(
     low, grid = (each[y : y + height, x : x + width] for each in (low, pixel_places(low_size)))
     to_window = translation(-x, -y) @ homography
     image, to_image = fit_to_output(reference, to_window, (width, height), optics.CELL)
-    density = 1 / max(magnification(homography @ np.linalg.inv(to_image), size_of(image)), 1e-3)
+    density = density_of(homography @ np.linalg.inv(to_image), size_of(image))
 
     def locate(flow: np.ndarray | float) -> tuple[np.ndarray, np.ndarray]:
         places = low_to_reference(grid + flow, homography, size, low_size, lenses)

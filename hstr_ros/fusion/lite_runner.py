@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Sequence
+from typing import Any, Mapping, Sequence
 
 import cv2
 import numpy as np
@@ -13,6 +13,8 @@ from hstr_ros.fusion.flow import Flow
 from hstr_ros.fusion.history import History, Low
 from hstr_ros.fusion.overlap import find_overlap
 from hstr_ros.fusion.reference import SEEN, Prepared
+from hstr_ros.fusion.tiles import Box
+from hstr_ros.registration.geometry import translation
 
 _TAKEN = 0.1  # the least share of a reference's detail that counts towards coverage
 _CORRELATION = 0.2  # another scene gives under 0.1, and strong ripples over 0.3
@@ -25,7 +27,9 @@ class LiteRunner:
     def __init__(self, backend: Backend, scale: int) -> None:
         self.backend, self._scale, self._flow = backend, scale, Flow()
         self._blur = 0.0  # of the last frame
-        for graph in ("prepare", *map(self._graph, range(3))):
+        backend.warm("prepare")
+        for graph in map(self._graph, range(3)):
+            backend.allow_tiles(graph, _crop)
             backend.warm(graph)
 
     def _graph(self, sides: int) -> str:
@@ -66,6 +70,17 @@ class LiteRunner:
     def upscale(self, low: Low, blur: float) -> Any:
         """The picture from no reference, as a batch of one that stays on the backend's device."""
         return self.backend.run(self._graph(0), _inputs(low, blur), keep=True)["image"]
+
+
+def _crop(inputs: Mapping[str, Any], box: Box) -> dict[str, Any]:
+    """A tile sees the whole of each reference, so no motion takes its ground out of reach."""
+    tile = dict(inputs)
+    for name, value in inputs.items():
+        if name.startswith(("low", "flow")):
+            tile[name] = np.ascontiguousarray(box.of(value[0]))[None]
+        elif name.startswith("homography"):
+            tile[name] = (value @ translation(box.x, box.y)).astype(np.float32)
+    return tile
 
 
 def _images(side: Prepared) -> dict[str, np.ndarray]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Protocol, Sequence
+from typing import Protocol, Sequence, cast
 
 import numpy as np
 
@@ -13,11 +13,12 @@ from hstr_ros.fusion.backdrop import Backdrop
 from hstr_ros.fusion.geometry_runner import GeometryRunner
 from hstr_ros.fusion.history import History, Low
 from hstr_ros.fusion.hstrnet_runner import HstrNetRunner
+from hstr_ros.fusion.large_runner import LargeRunner
 from hstr_ros.fusion.lite_runner import LiteRunner
 from hstr_ros.fusion.reference import Prepared
 from hstr_ros.weights import PUBLISHED, SHIPPED, Weights
 
-MODELS = "lite", "hstrnet", "geometry"
+MODELS = "lite", "lite-large", "hstrnet", "geometry"
 
 
 class Runner(Protocol):
@@ -70,14 +71,14 @@ def _convert_published(folder: Path) -> Weights:
     return HSTRNet.from_published(folder).to_weights()
 
 
-def open_runner(
-    model: str, weights: str | Path | Weights | None, backend: str, scale: int
-) -> Runner:
-    found = weights if isinstance(weights, Weights) else find_weights(model, weights)
-    opened = open_backend(backend, found)
-    if found.model == "lite":
+def open_runner(weights: Weights, backend: str, scale: int, live: bool = False) -> Runner:
+    opened = open_backend(backend, weights)
+    opened.live = live
+    if weights.model == "lite":
         return LiteRunner(opened, scale)
-    if found.model == "geometry":
+    if weights.model == "lite-large":
+        return LargeRunner(opened, scale)
+    if weights.model == "geometry":
         return GeometryRunner(opened, scale)
-    fallback = LiteRunner(open_backend(backend, find_weights("lite", None)), scale)
-    return HstrNetRunner(opened, scale, fallback)
+    fallback = open_runner(find_weights("lite", None), backend, scale, live)
+    return HstrNetRunner(opened, scale, cast(LiteRunner, fallback))

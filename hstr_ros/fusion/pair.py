@@ -12,7 +12,7 @@ from hstr_ros.fusion.colour import ColourMatch
 from hstr_ros.fusion.flow import Flow
 from hstr_ros.fusion.history import Low
 from hstr_ros.fusion.noise import HARMLESS, measure_grain
-from hstr_ros.fusion.reference import footprint, magnification
+from hstr_ros.fusion.reference import density_of, footprint
 from hstr_ros.fusion.straighten import Cut
 from hstr_ros.images import size_of
 from hstr_ros.registration.geometry import pixel_places
@@ -28,7 +28,7 @@ class Pair:
         self.cut, self.low = cut, low
         image, homography, origin = cut
         size, low_size = size_of(image), size_of(low.image)
-        self.density = 1 / max(magnification(homography, size), 1e-3)  # its pixels to a low pixel
+        self.density = density_of(homography, size)
         side = 2 * int(min(self.density, 16) / 2) + 1
         self._reduced = cv2.warpPerspective(
             cv2.blur(image, (side, side)), homography, low_size, borderMode=cv2.BORDER_REPLICATE

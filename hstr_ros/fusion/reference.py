@@ -62,7 +62,7 @@ class Prepared:
     @cached_property
     def density(self) -> float:
         """Its pixels across a low pixel."""
-        return 1 / max(magnification(self.to_low, size_of(self.sharp)), 1e-3)
+        return density_of(self.to_low, size_of(self.sharp))
 
     @cached_property
     def inside(self) -> np.ndarray:
@@ -103,6 +103,11 @@ class Prepared:
 def magnification(homography: np.ndarray, size: Size) -> float:
     """Low pixels to a reference pixel. A beam splitter's reference is mirrored."""
     return max(scale_of(np.diag([sign, 1, 1]) @ homography, size) for sign in (1, -1))
+
+
+def density_of(homography: np.ndarray, size: Size) -> float:
+    """A reference's pixels across a low pixel."""
+    return 1 / max(magnification(homography, size), 1e-3)
 
 
 def footprint(

@@ -10,7 +10,7 @@ from hstr_ros.errors import HstrError
 from hstr_ros.fusion.camera_set import MAX_CAMERAS
 from hstr_ros.fusion.fuser import AUTO, Fuser
 from hstr_ros.fusion.optics import SCALES
-from hstr_ros.fusion.reference import footprint, magnification
+from hstr_ros.fusion.reference import density_of, footprint
 from hstr_ros.fusion.tiles import cut
 from hstr_ros.images import size_of
 from hstr_ros.registration import register
@@ -32,7 +32,7 @@ def fuse_stills(
     found = [register(image, wide) for image in narrow]
     placed = [(image, each.homography) for image, each in zip(narrow, found) if each]
     if scale == AUTO:  # chosen here, since every tile must have the same
-        densities = [1 / magnification(matrix, size_of(image)) for image, matrix in placed]
+        densities = [density_of(matrix, size_of(image)) for image, matrix in placed]
         scale = int(np.clip(round(max(densities, default=0)), min(SCALES), max(SCALES)))
     fuser = Fuser(scale=scale, **options)
     scale, (width, height) = fuser.scale, size_of(wide)

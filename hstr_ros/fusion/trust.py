@@ -7,6 +7,8 @@ import numpy as np
 
 from hstr_ros.fusion.optics import correlation
 
+MIN_COVERAGE = 0.02  # of a frame, that must take detail from a reference to be called fused
+
 _WIDE, _NARROW = (13, 13), (7, 7)  # low pixels over which evidence is pooled
 _NOISE = 5.0  # squared grey levels that a noisy low camera has in `edges`
 

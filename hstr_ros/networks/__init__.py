@@ -9,9 +9,12 @@ from hstr_ros.networks.geometry import Geometry
 from hstr_ros.networks.graph import Network
 from hstr_ros.networks.hstrnet import HSTRNet
 from hstr_ros.networks.lite import Lite
+from hstr_ros.networks.lite_large import LiteLarge
 from hstr_ros.weights import Weights
 
-NETWORKS: dict[str, type[Network]] = {"lite": Lite, "hstrnet": HSTRNet, "geometry": Geometry}
+NETWORKS: dict[str, type[Network]] = {
+    kind.name: kind for kind in (Lite, LiteLarge, HSTRNet, Geometry)
+}
 
 
 def from_weights(weights: Weights) -> Network:

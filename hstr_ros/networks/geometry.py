@@ -6,8 +6,7 @@ the low frame's size. `fusion.geometry_inputs` describes what it reads.
 
 from __future__ import annotations
 
-from functools import partial
-from typing import Mapping, Sequence
+from typing import Mapping
 
 import torch
 from torch import Tensor, nn
@@ -17,11 +16,11 @@ from hstr_ros.fusion.geometry_inputs import PORTS, VARIANTS
 from hstr_ros.fusion.optics import CELL
 from hstr_ros.networks.geometry_alignment import DualAlignment, Gate, Sheet, SheetEncoder, take
 from hstr_ros.networks.geometry_matching import EnhancedMatcher, PatchMatcher
-from hstr_ros.networks.graph import Graph, Input, Network
 from hstr_ros.networks.hstrnet_stages import sample
-from hstr_ros.networks.lite import Block, Lite, Pixels
+from hstr_ros.networks.lite import Block, Lite
 from hstr_ros.networks.lite_alignment import UNIT, planes
 from hstr_ros.networks.sampling import enlarge_by_convolution, pad_edge, pixel_grid
+from hstr_ros.networks.staged import Staged
 
 _PLACES = CELL * CELL
 
@@ -56,7 +55,7 @@ class Body(nn.Module):
         return self.residual(x + self.masked(torch.sigmoid(self.mask(x)) * correction))
 
 
-class Geometry(Network):
+class Geometry(Staged):
     name = "geometry"
     half_modules = (
         *Lite.half_modules,
@@ -70,8 +69,7 @@ class Geometry(Network):
             raise HstrError(f"geometry has no variant {variant!r}: use {', '.join(VARIANTS)}")
         self.settings = {"variant": variant, "width": width, "depth": depth}
         self.variant = variant
-        self.base = Lite()
-        self.head, self.body, self.pixels = Head(width), Body(width, depth), Pixels()
+        self.head, self.body = Head(width), Body(width, depth)
         self.sheet_encoder, self.matcher = SheetEncoder(), PatchMatcher()
         maps = 2 if variant in ("plain", "full") else 1
         self.alignment = DualAlignment(width, maps, deformable=variant != "plain")
@@ -79,9 +77,8 @@ class Geometry(Network):
         self.third_matcher, self.third_gate = EnhancedMatcher(), Gate(width, 1)
         self.third_gate.silence()  # until its own stage of training
 
-    def forward(self, tile: Mapping[str, Tensor]) -> tuple[Tensor, Sequence[Tensor]]:
-        """The output's cells, and the patches of a third camera's matcher if `tile` has one."""
-        patches: Sequence[Tensor] = ()
+    def forward(self, tile: Mapping[str, Tensor], patches: list[Tensor] | None = None) -> Tensor:
+        """`patches` gains those of a third camera's matcher, if `tile` has one."""
         low, base = planes(tile["low"]), planes(tile["base"])
         hints, padded = tile["hints"].permute(0, 3, 1, 2), pad_edge(low)
         blur = 0 * padded[:, :1] + tile["blur"].view(-1, 1, 1, 1) / 3
@@ -91,9 +88,11 @@ class Geometry(Network):
             x = self._second_camera(x, low, tile)
         if "third_sheet" in tile:
             sheet = self._sheet(tile, "third_")
-            places, confidence, patches = self.third_matcher(low, sheet.view, sheet.valid)
+            places, confidence, found = self.third_matcher(low, sheet.view, sheet.valid)
+            if patches is not None:
+                patches += found
             x = self.third_gate(x, take(sheet.features, places), confidence)
-        return base + 0.25 * self.body(x, hints[:, :_PLACES]).float(), patches
+        return base + 0.25 * self.body(x, hints[:, :_PLACES]).float()
 
     def _sheet(self, tile: Mapping[str, Tensor], prefix: str = "") -> Sheet:
         view, valid = planes(tile[f"{prefix}view"]), tile[f"{prefix}valid"].permute(0, 3, 1, 2)
@@ -111,20 +110,11 @@ class Geometry(Network):
         aligned = self.alignment(x, low, sheet, [match[0] for match in matches], confidence)
         return self.gate(x, aligned, confidence)
 
-    def graphs(self) -> dict[str, Graph]:
-        graphs = {
-            name: Graph(self, graph.step, graph.inputs, graph.outputs, graph.sizes)
-            for name, graph in self.base.graphs().items()
-        }
-        inputs: dict[str, Input] = {"blur": (torch.float32, (1,))}
+    def ports(self) -> dict[str, Mapping[str, tuple[str, int]]]:
+        graphs: dict[str, Mapping[str, tuple[str, int]]] = {}
+        so_far: dict[str, tuple[str, int]] = {}
         for cameras, ports in enumerate(PORTS):
-            for name, (dtype, channels) in ports.items():
-                if (name, self.variant) != ("flow", "patch"):
-                    inputs[name] = getattr(torch, dtype), (1, "height", "width", channels)
-            step = partial(self._refine, list(inputs))
-            graphs[f"refine{cameras}"] = Graph(self, step, dict(inputs), ["image", "level"])
+            graphs[f"refine{cameras}"] = so_far = {**so_far, **ports}
+            if self.variant == "patch":
+                so_far.pop("flow", None)
         return graphs
-
-    def _refine(self, names: Sequence[str], *values: Tensor) -> tuple[Tensor, Tensor]:
-        cells, _ = self.forward(dict(zip(names, values)))
-        return self.pixels(cells, CELL), cells.mean((2, 3))  # 8-bit pixels would hide a NaN

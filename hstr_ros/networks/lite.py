@@ -112,7 +112,7 @@ class Pixels(nn.Module):
     """Cells to an 8-bit image. Whole levels are exact in half precision."""
 
     def forward(self, cells: Tensor, scale: int) -> Tensor:
-        return from_cells((cells * UNIT).round().clamp(0, 255), scale).to(torch.uint8)
+        return (from_cells(cells, scale) * UNIT).round().clamp(0, 255).to(torch.uint8)
 
 
 class Lite(Network):

@@ -19,11 +19,10 @@ from hstr_ros.fusion.reference import SEEN
 from hstr_ros.networks.sampling import (
     constant,
     enlarge,
-    from_cells,
+    enlarge_by_convolution,
     multiply,
     pad_edge,
     pixel_grid,
-    to_cells,
 )
 
 UNIT = 32  # grey levels; a power of two, so that half precision holds 8-bit pixels exactly
@@ -62,7 +61,7 @@ def prepare(sharp: Tensor, soft: Tensor, origin: Tensor) -> list[Tensor]:
     return [*parts, planes(origin) * (UNIT / SEEN)]
 
 
-def _mean(x: Tensor, side: int) -> Tensor:
+def local_mean(x: Tensor, side: int) -> Tensor:
     return F.avg_pool2d(x, side, 1, side // 2, count_include_pad=False)
 
 
@@ -107,10 +106,10 @@ def lucas_kanade(low: Tensor, soft: Tensor, flow: Tensor, homography: Tensor) ->
     slope = (seen[:, 1:3] - seen[:, 3:]) * _inside(grids[:, :, 0])
     dx, dy = slope[:, :1], slope[:, 1:]
     both = torch.cat([flow, low - seen[:, :1]], 1)
-    smooth = _mean(both, 5)
+    smooth = local_mean(both, 5)
     rough = both - smooth  # for the difference, this leaves out shading
     target = rough[:, 2:] + dx * rough[:, :1] + dy * rough[:, 1:2]
-    sums = _mean(_mean(torch.cat([slope * slope, dx * dy, slope * target], 1), 3), 3)
+    sums = local_mean(local_mean(torch.cat([slope * slope, dx * dy, slope * target], 1), 3), 3)
     xx, yy, xy, xt, yt = sums.split(1, 1)
     xx, yy = xx + _DAMPING, yy + _DAMPING
     determinant = (xx * yy - xy * xy).clamp(min=_DAMPING**2)
@@ -130,34 +129,44 @@ def vote(
     others = [padded[..., reach + y : y - reach, reach + x : x - reach] for x, y in neighbours]
     shifts = torch.stack([shift, *others], 2)
     difference = low - _sample_each(soft, still[:, :, None] + shifts)
-    weights = 1 / (_mean(difference * difference, 3) * UNIT**2 + 2)
+    weights = 1 / (local_mean(difference * difference, 3) * UNIT**2 + 2)
     weights = weights * weights * weights
     return (shifts * weights[:, None]).sum(2) / weights.sum(1, keepdim=True)
+
+
+def locate(low: Tensor, soft: Tensor, flow: Tensor, homography: Tensor) -> Tensor:
+    """Where each pixel of a grey low frame, with a rim of one, lies in the grey reference.
+
+    That is the refined `flow`, composed with `homography`.
+    """
+    flow = lucas_kanade(low, soft, flow, homography)
+    # From here on, motion is a shift within the reference, from where the homography alone points.
+    points = pixel_grid(pad_edge(low)) - 1
+    padded = _project(points, homography)
+    still = padded[..., 1:-1, 1:-1]
+    shift = _project(points[..., 1:-1, 1:-1] + flow, homography) - still
+    for neighbours in _FAR, _NEAR:
+        shift = vote(low, soft, still, shift, neighbours)
+    return padded + pad_edge(shift)
 
 
 def align(
     low: Tensor, prepared: Sequence[Tensor], flow: Tensor, homography: Tensor, scale: int = CELL
 ) -> Aligned:
-    """Warp a reference by the refined `flow`, composed with `homography`."""
+    """Warp a reference onto the low frame."""
     sharp_grey, sharp_tint, soft_grey, soft_tint, origin = prepared
-    low_grey = grey(low)
-    flow = lucas_kanade(low_grey, soft_grey, flow, homography)
-    # From here on, motion is a shift within the reference, from where the homography alone points.
-    points = pixel_grid(pad_edge(low_grey)) - 1
-    padded = _project(points, homography)
-    still = padded[..., 1:-1, 1:-1]
-    shift = _project(points[..., 1:-1, 1:-1] + flow, homography) - still
-    for neighbours in _FAR, _NEAR:
-        shift = vote(low_grey, soft_grey, still, shift, neighbours)
-    padded = padded + pad_edge(shift)
+    padded = locate(grey(low), soft_grey, flow, homography)
     grid = padded[..., 1:-1, 1:-1]
     seen = _sample_colour(soft_grey, soft_tint, grid.permute(0, 2, 3, 1))
-    full_grid = from_cells(enlarge(padded, scale), scale, channels=2)
-    warped = _sample_colour(sharp_grey, sharp_tint, full_grid)
-    detail = to_cells(warped, scale) - enlarge(pad_edge(seen), scale)
+    # Sampled cell by cell, which keeps the reference's rows in the cache.
+    count, _, height, width = grid.shape
+    places = enlarge_by_convolution(padded, scale, channels=2).permute(0, 2, 3, 1)
+    warped = _sample_colour(sharp_grey, sharp_tint, places.reshape(count, height, -1, 2))
+    warped = warped.view(count, 3, height, width, -1).permute(0, 4, 1, 2, 3).flatten(1, 2)
+    detail = warped - enlarge(pad_edge(seen), scale)
     difference = UNIT * (low - seen)
     error = grey(difference)
-    surprise = torch.log((error - _mean(error, 5)).abs() + 0.5)
+    surprise = torch.log((error - local_mean(error, 5)).abs() + 0.5)
     squashed = difference / (4 + difference.abs() / 4)
     origin = _sample(origin, grid)
     carried, inside = (2 - 2 * origin).clamp(0, 1), _inside(grid) * (origin > 0.25).float()

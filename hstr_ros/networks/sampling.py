@@ -72,11 +72,13 @@ def from_cells(cells: Tensor, scale: int, channels: int = 3) -> Tensor:
     return rows.reshape(n, height * scale, width * scale, channels)
 
 
+@lru_cache(maxsize=None)
 def _by_area(source: int, target: int) -> np.ndarray:
     shared = np.kron(np.eye(target), np.ones(source)) @ np.kron(np.eye(source), np.ones(target)).T
     return np.asarray(shared / source)
 
 
+@lru_cache(maxsize=None)
 def _taps(scale: int) -> np.ndarray:
     """Bilinear weights, scale x 3. All are sixteenths, which half precision holds exactly."""
     places = (np.arange(CELL)[:, None] + 0.5) / CELL - 0.5
@@ -91,10 +93,10 @@ def enlarge(padded: Tensor, scale: int) -> Tensor:
     return (a * x[..., :-2, :] + b * x[..., 1:-1, :] + c * x[..., 2:, :]).flatten(1, 2)
 
 
-def enlarge_by_convolution(padded: Tensor, scale: int) -> Tensor:
-    """The same for colour. Among other convolutions, this form saves reordering the channels."""
-    kernel = np.einsum("ay,bx,cd->abcdyx", _taps(scale), _taps(scale), np.eye(3))
-    return convolve(padded, constant(kernel.reshape(-1, 3, 3, 3), padded))
+def enlarge_by_convolution(padded: Tensor, scale: int, channels: int = 3) -> Tensor:
+    """The same. Among other convolutions, this form saves reordering the channels."""
+    kernel = np.einsum("ay,bx,cd->abcdyx", _taps(scale), _taps(scale), np.eye(channels))
+    return convolve(padded, constant(kernel.reshape(-1, channels, 3, 3), padded))
 
 
 def regrid(cells: Tensor, source: int, target: int) -> Tensor:

@@ -202,6 +202,7 @@ class FusionNode(HstrNode):
             scale=self._scale,
             max_output=self._bound("max_output"),
             rig=self._rig,
+            live=True,
         )
         return CheckedPlayer(fuser, self._timeline, self._check)
 

@@ -6,8 +6,8 @@ import cv2
 import numpy as np
 
 from hstr_ros.images import size_of
-from hstr_ros.perception.camera_motion import transform
 from hstr_ros.perception.patches import colours
+from hstr_ros.registration.geometry import project
 
 PERIOD = 0.2  # seconds between lessons; each resamples the picture, which softens it
 RATE = 0.6  # the share that a lesson replaces
@@ -55,7 +55,7 @@ class Background:
 
     def earlier(self, places: np.ndarray) -> np.ndarray:
         """The colours at these pixels one or two periods ago, moving objects included."""
-        x, y = transform(places, np.linalg.inv(self._older_pose)).round().astype(int).T
+        x, y = project(np.linalg.inv(self._older_pose), places).round().astype(int).T
         height, width = self.shape[:2]
         return colours(self._older, y.clip(0, height - 1) * width + x.clip(0, width - 1))
 

@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 
 from hstr_ros.images import Size, check_image, resize_matrix, size_of
+from hstr_ros.registration.geometry import project
 
 WORKING_PIXELS = 100_000  # at most; the picture is reduced by a whole factor
 MIN_SIDE = 32
@@ -22,12 +23,6 @@ _FLOW = {
     "criteria": (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 12, 0.02),
     "flags": cv2.OPTFLOW_USE_INITIAL_FLOW,
 }
-
-
-def transform(points: np.ndarray, homography: np.ndarray) -> np.ndarray:
-    """Rows of x and y, through a homography."""
-    mapped = points @ homography[:, :2].T + homography[:, 2]
-    return mapped[:, :2] / mapped[:, 2:]
 
 
 class CameraMotion:
@@ -74,7 +69,7 @@ class CameraMotion:
     def _follow(self, grey: np.ndarray, jump: np.ndarray) -> np.ndarray | None:
         if len(self._corners) < MIN_CORNERS:
             return None
-        guess = (transform(self._corners, self._pose) + jump).astype(np.float32)
+        guess = (project(self._pose, self._corners) + jump).astype(np.float32)
         key = self._key
         gain = (cv2.mean(grey)[0] + 1) / (cv2.mean(key)[0] + 1)
         if abs(gain - 1) > 0.04:  # the exposure has changed
@@ -92,7 +87,7 @@ class CameraMotion:
         spread = cv2.contourArea(cv2.convexHull(agreeing)) / grey.size
         if spread < MIN_SPREAD or not 0.25 < np.linalg.det(pose) < 4:
             return None
-        moved = np.linalg.norm(transform(agreeing, pose) - agreeing, axis=1)
+        moved = np.linalg.norm(project(pose, agreeing) - agreeing, axis=1)
         pose = pose if moved.max() > 1e-3 else np.eye(3)
         step, self._pose = pose @ np.linalg.inv(self._pose), pose
         if moved.max() > KEY_REACH * grey.shape[1] or len(agreeing) < 0.6 * len(self._corners):

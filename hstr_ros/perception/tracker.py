@@ -15,10 +15,10 @@ from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
 from hstr_ros.errors import HstrError
-from hstr_ros.perception.camera_motion import transform
 from hstr_ros.perception.detections import MAX_COORDINATE, MAX_DETECTIONS, Detections
 from hstr_ros.perception.groups import regroup
 from hstr_ros.perception.pace import Pace
+from hstr_ros.registration.geometry import project
 
 MAX_TRACKS = 2 * MAX_DETECTIONS  # past this, those unseen for longest end
 # Standard deviations, each as (pixels, share of the object's size).
@@ -241,8 +241,8 @@ def _carry(tracks: np.ndarray, motion: np.ndarray) -> np.ndarray:
     # A homography counts from the first pixel's centre, and a box from its corner.
     before = tracks["centre"] - 0.5
     with np.errstate(all="ignore"):  # a point may cross the horizon
-        after = transform(before, motion)
-        across, down = (transform(before + unit, motion) - after for unit in np.eye(2))
+        after = project(motion, before)
+        across, down = (project(motion, before + unit) - after for unit in np.eye(2))
         velocity = tracks["velocity"]
         tracks["velocity"] = velocity[:, :1] * across + velocity[:, 1:] * down
         tracks["size"] *= np.column_stack([np.hypot(*across.T), np.hypot(*down.T)])

@@ -21,7 +21,7 @@ from hstr_ros.images import size_of
 from hstr_ros.networks import from_weights
 from hstr_ros.recordings.recording import Recording
 from hstr_ros.training.adapt_flight import Flight
-from hstr_ros.training.adapt_lessons import GeometryLesson, Lesson, LiteLesson
+from hstr_ros.training.adapt_lessons import GeometryLesson, Lesson, LiteLesson, StageLesson
 from hstr_ros.training.recipe import Recipe
 from hstr_ros.training.team import join_team
 from hstr_ros.training.trainer import Trainer
@@ -32,6 +32,7 @@ NewFuser = Callable[[Weights, "Rig | None"], Fuser]
 READING, JUDGING = 0.2, 0.06  # the most of the time that each may take
 MAX_LOSS_ALONE = 0.3  # dB that the new weights may lose on frames with no reference
 _RATE = 1e-3
+_STAGES = {"lite-large": StageLesson, "geometry": GeometryLesson}
 _REFRESH = 50  # steps between copies of the network for making scenes
 
 
@@ -69,9 +70,9 @@ def adapt(
     start, network = time.monotonic(), from_weights(weights)
     recipe = Recipe(rate=_RATE, seed=seed, steps=most_steps)
     parts: list[tuple[Any, type[Lesson], Recipe]] = [(network, LiteLesson, recipe)]
-    if weights.model == "geometry":  # its stage corrects its base, so the base must come first
-        stage = replace(recipe, model="geometry", settings=weights.settings, crop=128)
-        parts = [(network.base, LiteLesson, recipe), (network, GeometryLesson, stage)]
+    if weights.model in _STAGES:  # its stage corrects its base, so the base must come first
+        stage = replace(recipe, model=weights.model, settings=weights.settings, crop=128)
+        parts = [(network.base, LiteLesson, recipe), (network, _STAGES[weights.model], stage)]
 
     new, end, steps = weights, math.inf, 0
     judged: list[Step] = []

@@ -17,19 +17,22 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from hstr_ros.fusion.geometry_inputs import CAMERAS, MARGIN, TILE, Inputs, is_tiled
+from hstr_ros.fusion.geometry_inputs import CAMERAS, GeometryInputs
 from hstr_ros.fusion.holdout import Truth
 from hstr_ros.fusion.optics import CELL, reduce
+from hstr_ros.fusion.stage import MARGIN, TILE, Inputs, is_tiled
 from hstr_ros.fusion.tiles import Box, cut
 from hstr_ros.fusion.view import Window
 from hstr_ros.images import Size, size_of
 from hstr_ros.networks.lite_alignment import UNIT, Aligned, planes
-from hstr_ros.networks.sampling import from_cells, to_cells
+from hstr_ros.networks.sampling import to_cells
 from hstr_ros.training.adapt_camera import MeasuredCamera, Reservoir, Studies, film
 from hstr_ros.training.geometry_losses import adaptation_loss
 from hstr_ros.training.geometry_task import GeometryTask
+from hstr_ros.training.large_task import LargeTask
 from hstr_ros.training.lite_task import Batch, LiteTask, psnr_loss
 from hstr_ros.training.recipe import Recipe
+from hstr_ros.training.stage_task import picture
 
 Calls = Sequence[Tuple[str, Mapping[str, np.ndarray]]]  # the graphs that one frame ran, and inputs
 
@@ -112,7 +115,7 @@ class Lesson:
 
 
 class LiteLesson(Lesson):
-    """For `lite`, and for the one within `geometry`. Pieces are 1 x h x w x C."""
+    """For `lite`, and for the one within a larger model. Pieces are 1 x h x w x C."""
 
     usual_task = LiteTask
 
@@ -164,10 +167,11 @@ class LiteLesson(Lesson):
         return _masked_loss(cells - batch["truth"] / UNIT, batch["usable"])
 
 
-class GeometryLesson(Lesson):
-    """For the stage that follows `geometry`'s base."""
+class StageLesson(Lesson):
+    """For the stage that follows `lite-large`'s base."""
 
-    usual_task = GeometryTask
+    usual_task: Any = LargeTask
+    inputs = Inputs
 
     def _cut(
         self, calls: Calls, truth: np.ndarray, usable: np.ndarray
@@ -181,7 +185,7 @@ class GeometryLesson(Lesson):
             blur = float(piece.pop("blur"))
             piece["truth"] = _cells(box.of(truth, CELL), CELL)[0].permute(1, 2, 0).numpy()
             piece["usable"] = box.of(usable)[..., None].copy()
-            yield Inputs(piece, blur), sum(value.nbytes for value in piece.values())
+            yield self.inputs(piece, blur), sum(value.nbytes for value in piece.values())
 
     def _kind(self, piece: Inputs) -> Any:
         return piece.planes.keys()
@@ -191,12 +195,23 @@ class GeometryLesson(Lesson):
         return {name: torch.from_numpy(value) for name, value in piece.crop(box).items()}
 
     def _held_out_loss(self, network: nn.Module, batch: Batch) -> Tensor:
-        cells, _ = network(batch)
-        loss = _masked_loss(cells - planes(batch["truth"]), batch["usable"].permute(0, 3, 1, 2))
+        return self._cells_loss(network(batch), batch)
+
+    def _cells_loss(self, cells: Tensor, batch: Batch) -> Tensor:
+        return _masked_loss(cells - planes(batch["truth"]), batch["usable"].permute(0, 3, 1, 2))
+
+
+class GeometryLesson(StageLesson):
+    """For `geometry`'s stage, which also has its paper's adaptation loss."""
+
+    usual_task, inputs = GeometryTask, GeometryInputs
+
+    def _cells_loss(self, cells: Tensor, batch: Batch) -> Tensor:
+        loss = super()._cells_loss(cells, batch)
         cameras = [camera for camera in CAMERAS if f"{camera}sheet" in batch]
         if not cameras:
             return loss
-        output, narrowest = _picture(cells), _picture(planes(batch[f"{cameras[-1]}sheet"]))
+        output, narrowest = picture(cells), picture(planes(batch[f"{cameras[-1]}sheet"]))
         valid = F.interpolate(batch[f"{cameras[-1]}valid"].permute(0, 3, 1, 2), scale_factor=CELL)
         low = planes(batch["low"]) * (UNIT / 255) - self._beyond_bicubic(output)
         return loss + _ADAPTATION * adaptation_loss(output, low, narrowest, valid)
@@ -214,10 +229,6 @@ def _within(box: Box, value: Tensor) -> Tensor:
 
 def _cells(image: np.ndarray, scale: int) -> Tensor:
     return to_cells(torch.from_numpy(image).permute(2, 0, 1)[None], scale).clone()
-
-
-def _picture(cells: Tensor) -> Tensor:
-    return from_cells(cells, CELL).permute(0, 3, 1, 2) * (UNIT / 255)
 
 
 def _masked_loss(error: Tensor, usable: Tensor) -> Tensor:

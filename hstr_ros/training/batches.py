@@ -14,12 +14,15 @@ from hstr_ros.networks.graph import Network
 from hstr_ros.training.footage import Footage
 from hstr_ros.training.geometry_task import GeometryTask
 from hstr_ros.training.hstrnet_task import HstrnetTask
+from hstr_ros.training.large_task import LargeTask
 from hstr_ros.training.lite_task import Batch, LiteTask
 from hstr_ros.training.recipe import Recipe
+from hstr_ros.training.stage_task import StageTask
 
-Task = Union[LiteTask, HstrnetTask, GeometryTask]
+Task = Union[LiteTask, HstrnetTask, StageTask]
 TASKS: dict[str, Callable[[Recipe, Footage, list[int]], Task]] = {
     "lite": LiteTask,
+    "lite-large": LargeTask,
     "hstrnet": HstrnetTask,
     "geometry": GeometryTask,
 }

@@ -1,78 +1,26 @@
-"""Scenes for `geometry`: short flights through a real Fuser, noting what its stage is given."""
+"""Scenes for `geometry`: short flights with narrow cameras, and windows on real ones."""
 
 from __future__ import annotations
 
 from functools import lru_cache
-from typing import Any, Iterator, Mapping, NamedTuple, Sequence
+from typing import Iterator, Sequence
 
 import cv2
 import numpy as np
 
-from hstr_ros.fusion.fuser import Fuser
-from hstr_ros.fusion.geometry_frames import to_cells
-from hstr_ros.fusion.geometry_inputs import CAMERAS, Inputs, Planes, is_tiled, lay
 from hstr_ros.fusion.optics import CELL
 from hstr_ros.fusion.reference import fit_to_output, footprint
+from hstr_ros.fusion.stage import lay, to_cells
 from hstr_ros.fusion.tiles import Box
 from hstr_ros.images import Size, bicubic, resize_matrix, size_of
-from hstr_ros.networks.graph import Network
 from hstr_ros.recordings.datasets import Frames
-from hstr_ros.recordings.video import DEFAULT_RATE
 from hstr_ros.registration import register
 from hstr_ros.registration.geometry import translation
 from hstr_ros.training import cameras
-from hstr_ros.training.scenes import Random, add_lone_objects
-from hstr_ros.weights import Weights
+from hstr_ros.training.scenes import Random, add_lone_objects, window
+from hstr_ros.training.studio import Shot, Take
 
 _WINDOWS = 8  # from each real picture, which takes long to read and register
-
-
-class Shot(NamedTuple):
-    low: np.ndarray
-    references: Sequence[tuple[np.ndarray, np.ndarray]]  # each camera's image and homography
-    targets: Planes  # for the loss: `truth`, `lone`, `texture` and `texture_valid`
-
-
-class Studio:
-    """A Fuser with a network's base. The stage is not run, since no later frame depends on it."""
-
-    def __init__(self, network: Network) -> None:
-        tensors = {name: value.numpy() for name, value in network.state_dict().items()}
-        self._fuser = Fuser(
-            network.name, Weights(network.name, network.settings, tensors, {}), "torch"
-        )
-        self._tile: Mapping[str, np.ndarray] | None = None
-        self._run = self._fuser.backend.run
-        self._fuser.backend.run = self._note  # type: ignore[method-assign]
-
-    def _note(self, graph: str, inputs: Mapping[str, Any], keep: bool = False) -> dict[str, Any]:
-        if not is_tiled(graph):
-            return self._run(graph, inputs, keep)
-        self._tile = inputs
-        return {"image": inputs["low"].repeat(CELL, 1).repeat(CELL, 2), "level": 0}
-
-    def play(self, shots: Iterator[Shot]) -> Iterator[Inputs]:
-        """Each frame's inputs, with its targets among their planes. A frame is one tile."""
-        self._fuser.reset()
-        for index, (low, references, targets) in enumerate(shots):
-            self._tile = None
-            for camera, (image, homography) in enumerate(references):
-                self._fuser.add_reference(image, index / DEFAULT_RATE, str(camera), homography)
-            self._fuser.fuse(low, index / DEFAULT_RATE)
-            if self._tile is not None:  # a blank frame needs no network
-                planes = {name: value[0] for name, value in self._tile.items()}
-                blur = float(planes.pop("blur"))
-                for camera in CAMERAS:
-                    if f"{camera}sheet" in planes:
-                        planes["texture"] = planes[f"{camera}sheet"]
-                        planes["texture_valid"] = planes[f"{camera}valid"]
-                yield Inputs({**planes, **targets}, blur)
-
-
-def _window(rng: Random, within: Box, share: float) -> Box:
-    width, height = (round(share * side) for side in within[2:])
-    x, y = rng.integers((within.width - width + 1, within.height - height + 1)).tolist()
-    return Box(within.x + x, within.y + y, width, height)
 
 
 def simulated(
@@ -84,11 +32,11 @@ def simulated(
     camera, every = low_camera(rng, ideal), int(rng.choice([2, 4, 4, 4, 8]))
     to_low = resize_matrix(size, (size[0] // CELL, size[1] // CELL))
     if third:
-        wide = _window(rng, whole, rng.uniform(0.85, 1))
-        lenses = [(wide, rng.uniform(0.4, 0.8)), (_window(rng, wide, rng.uniform(0.5, 0.7)), 1.0)]
+        wide = window(rng, whole, rng.uniform(0.85, 1))
+        lenses = [(wide, rng.uniform(0.4, 0.8)), (window(rng, wide, rng.uniform(0.5, 0.7)), 1.0)]
     else:
         share = 1 if rng.random() < 0.15 else rng.uniform(0.5, 0.7)
-        lenses = [(_window(rng, whole, share), 1.0)] * (rng.random() > 0.07)
+        lenses = [(window(rng, whole, share), 1.0)] * (rng.random() > 0.07)
     turned = not ideal and rng.random() < 0.6
     for index, frame in enumerate(film):
         frames, lone = [frame.copy(), frame.copy()], np.zeros(frame.shape[:2], bool)
@@ -100,9 +48,10 @@ def simulated(
             own = round(density * box.width), round(density * box.height)
             image = cv2.resize(box.of(image), own, interpolation=cv2.INTER_AREA)
             homography = to_low @ translation(box.x, box.y) @ resize_matrix(own, box[2:])
-            references.append((cameras.reference_camera(rng, [image], ideal)[0], homography))
+            image = cameras.reference_camera(rng, [image], ideal)[0]
+            references.append(Take(image, homography, index))
         targets = {"truth": to_cells(frames[0]), "lone": lone[1::CELL, 1::CELL, None].copy()}
-        yield Shot(camera(frames[0]), references, targets)
+        yield Shot(camera(frames[0]), index, references, targets)
 
 
 @lru_cache(maxsize=4096)
@@ -146,8 +95,8 @@ def real(rng: Random, clip: Frames, size: Size, count: int, reduced: bool) -> It
             image, moved = fit_to_output(image, shift @ matrix, size, CELL)
             targets["texture"] = to_cells(lay(image, shift @ matrix @ np.linalg.inv(moved), size))
             targets["texture_valid"] = box.of(reach)[..., None].astype(np.float32)
-        references = [(image, shift @ matrix) for image, matrix in seen]
-        yield Shot(box.of(low), references, targets)
+        references = [Take(image, shift @ matrix, 0) for image, matrix in seen]
+        yield Shot(box.of(low), 0, references, targets)
 
 
 def _reduce(image: np.ndarray, matrix: np.ndarray, step: int) -> tuple[np.ndarray, np.ndarray]:

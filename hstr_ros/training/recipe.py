@@ -15,11 +15,17 @@ from hstr_ros.errors import HstrError
 SHIPPED = "shipped"  # as `weights`: the ones that come with the package
 _MODEL_DEFAULTS: dict[str, dict[str, Any]] = {
     "lite": {},
+    "lite-large": {"crop": 96, "steps": 34_000, "rate": 2e-3},
     "hstrnet": {"crop": 128, "optimizer": "adam", "rate": 3e-4},
     "geometry": {"crop": 128, "steps": 5000, "rate": 2e-3},
 }
 _ONLY_FOR = {"gap": "hstrnet", "rotation": "hstrnet", "flip": "hstrnet", "stage": "geometry"}
-_LOSSES = {"lite": ["psnr"], "hstrnet": ["psnr", "l1"], "geometry": ["psnr", "l1", "contextual"]}
+_LOSSES = {
+    "lite": ["psnr"],
+    "lite-large": ["psnr"],
+    "hstrnet": ["psnr", "l1"],
+    "geometry": ["psnr", "l1", "contextual"],
+}
 TWO_CAMERAS, THIRD_CAMERA, ADAPTATION = STAGES = "two-cameras", "third-camera", "adaptation"
 
 
@@ -45,7 +51,7 @@ class Recipe:
     rate: float = _number(3e-3, 1e-9, 1, "the peak learning rate; a tenth when fine-tuning")
     decay: float = _number(0.8, 0, 1, "the last share of the run, over which the rate falls to 0")
     schedule: str = _choice(("linear", "cosine"), "the shape of that fall")
-    loss: str = _choice(("psnr", "l1", "contextual"), "the loss; lite has only psnr")
+    loss: str = _choice(("psnr", "l1", "contextual"), "the loss; both lites have only psnr")
     stage: str = _choice(STAGES, "geometry: the stage of its training")
     gap: int = _number(3, 1, 16, "hstrnet: the most frames between a frame and its reference")
     rotation: float = _number(0.0, 0, 180, "hstrnet: turn crops by up to this many degrees")
@@ -84,12 +90,12 @@ def make_recipe(config: Path | None, flags: Mapping[str, Any]) -> Recipe:
         raise HstrError(f"{model} has no loss {recipe.loss}: remove it, or add --model {owner}")
     if recipe.stage != TWO_CAMERAS and not recipe.weights:
         raise HstrError(f"the {recipe.stage} stage follows {TWO_CAMERAS}: add --weights")
-    if model == "geometry":
-        from hstr_ros.fusion.geometry_inputs import TILE  # too heavy for a command's help
+    if model in ("lite-large", "geometry"):
         from hstr_ros.fusion.optics import CELL
+        from hstr_ros.fusion.stage import TILE  # too heavy for a command's help
 
         if recipe.crop > (most := CELL * TILE):
-            raise HstrError(f"crop is {recipe.crop}: geometry works in tiles of {most} or less")
+            raise HstrError(f"crop is {recipe.crop}: {model} works in tiles of {most} or less")
     if recipe.crop % 4:
         raise HstrError(f"crop is {recipe.crop}: use a multiple of 4")
     if recipe.epochs and not recipe.data:

@@ -8,6 +8,7 @@ from typing import Sequence
 import cv2
 import numpy as np
 
+from hstr_ros.fusion.tiles import Box
 from hstr_ros.images import Size, size_of
 from hstr_ros.registration.geometry import pixel_places
 
@@ -75,6 +76,12 @@ def crop(rng: Random, frames: Sequence[np.ndarray], size: Size) -> list[np.ndarr
     windows = [np.s_[y : y + size[1], x : x + size[0]] for x, y in corners]
     busier = max(windows, key=lambda window: _detail(frames[0][window]))
     return [frame[busier].copy() for frame in frames]
+
+
+def window(rng: Random, within: Box, share: float) -> Box:
+    width, height = (round(share * side) for side in within[2:])
+    x, y = rng.integers((within.width - width + 1, within.height - height + 1)).tolist()
+    return Box(within.x + x, within.y + y, width, height)
 
 
 @dataclass

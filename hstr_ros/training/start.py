@@ -9,8 +9,9 @@ import torch
 
 from hstr_ros.errors import HstrError
 from hstr_ros.fusion.models import find_weights
-from hstr_ros.networks import NETWORKS, Geometry, from_weights
+from hstr_ros.networks import NETWORKS, from_weights
 from hstr_ros.networks.graph import Network
+from hstr_ros.networks.staged import Staged
 from hstr_ros.training.recipe import SHIPPED, Recipe
 from hstr_ros.training.run_folder import CHECKPOINT, read_checkpoint
 from hstr_ros.weights import Weights
@@ -48,7 +49,7 @@ def new_network(recipe: Recipe) -> Network:
             raise HstrError(f"the setting {key} is {value!r}: use one like {defaults[key]!r}")
     torch.manual_seed(recipe.seed)
     network = kind(**recipe.settings)
-    if isinstance(network, Geometry):  # its base is not trained here
+    if isinstance(network, Staged):  # its base is not trained here
         network.base.load_state_dict(from_weights(find_weights("lite", None)).state_dict())
     return network
 

@@ -1,0 +1,166 @@
+"""Other guesses at a frame, which `lite-large` weighs against its base's picture.
+
+What limits `lite` is its one flow, measured on low pixels, and its one reference. Each candidate
+errs in another way:
+
+0. the nearest reference, by the low frame's flow;
+1. the same, by a flow at full size from the base's picture;
+2. the same, by the motion between it and a second reference, which both show sharply;
+3. that second reference;
+4. the last output, which has followed each change since the reference.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import cached_property
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+import cv2
+import numpy as np
+
+from hstr_ros.backends import Backend
+from hstr_ros.fusion import optics
+from hstr_ros.fusion.fine_flow import in_cells, sample, to_grey
+from hstr_ros.fusion.flow import Flow
+from hstr_ros.fusion.history import Low
+from hstr_ros.fusion.optics import CELL
+from hstr_ros.fusion.reference import SEEN, Prepared
+from hstr_ros.fusion.stage import CELLS, Planes, lay, to_cells
+from hstr_ros.images import resize_matrix, size_of, to_unit_square
+from hstr_ros.registration.geometry import pixel_places
+
+COUNT, HINTS = 5, 6
+# The type and channels of each of the stage's planes.
+PORTS = {
+    "low": ("uint8", 3),
+    "base": ("uint8", CELLS),
+    **{f"candidate{number}": ("uint8", CELLS) for number in range(COUNT)},
+    "origins": ("uint8", COUNT),
+    "misfits": ("float32", COUNT + 1),  # the low frame less its view of the base, and of each
+    "hints": ("float32", HINTS),
+}
+_MOST_AHEAD = 1.5  # of the time between two references, for which their motion is carried on
+
+
+class Candidate(NamedTuple):
+    picture: np.ndarray
+    origin: np.ndarray  # at each low pixel, as `Prepared.origin`
+    places: np.ndarray  # of its pixels, in the source
+
+
+class Source:
+    """A sharp picture. A flow into it leads to where it lies over its own low frame."""
+
+    def __init__(self, prepared: Prepared) -> None:
+        self.prepared = replace(prepared, tensors=None)
+        self._low_size = width, height = size_of(prepared.low.grey)
+        self._size = CELL * width, CELL * height
+        self._to_laid = resize_matrix(self._low_size, self._size) @ prepared.to_low
+        self.motions: WeakKeyDictionary[Source, np.ndarray] = WeakKeyDictionary()
+
+    @cached_property
+    def _origin(self) -> np.ndarray:
+        sharp, origin = self.prepared.sharp, self.prepared.origin
+        return np.full(sharp.shape[:2], SEEN, np.uint8) if origin is None else origin
+
+    @cached_property
+    def grey(self) -> np.ndarray:
+        """Over the enlarged low frame, so that the flow meets no false edge."""
+        sharp, low = cv2.cvtColor(self.prepared.sharp, cv2.COLOR_BGR2GRAY), self.prepared.low
+        if np.allclose(self._to_laid, np.eye(3)) and self.prepared.origin is None:
+            return sharp
+        under = cv2.resize(low.grey, self._size, interpolation=cv2.INTER_CUBIC)
+        reach = cv2.warpPerspective(
+            self._origin, self._to_laid, self._size, None, cv2.INTER_NEAREST
+        )
+        return cv2.copyTo(lay(sharp, self.prepared.to_low, self._low_size), reach, under)
+
+    @cached_property
+    def _soft(self) -> np.ndarray:
+        return to_grey(self.prepared.soft)[None, None]
+
+    def flow_from(self, low: Low, flow: Flow, backend: Backend) -> np.ndarray:
+        """At full size."""
+        inputs = {
+            "low_grey": to_grey(low.image)[None, None],
+            "soft": self._soft,
+            "flow": flow(low.grey, self.prepared.view)[None],
+            "homography": self.prepared.lookup(),
+        }
+        places = backend.run("locate", inputs)["places"][0]
+        to_laid = self._to_laid @ np.linalg.inv(to_unit_square(size_of(self.prepared.soft)))
+        laid = cv2.perspectiveTransform(places, to_laid)
+        return cv2.resize(laid - in_cells(pixel_places(self._low_size)), self._size)
+
+    def warp(self, flow: np.ndarray, how: int = cv2.INTER_CUBIC) -> Candidate:
+        laid = pixel_places(self._size) + flow
+        places = cv2.perspectiveTransform(laid, np.linalg.inv(self._to_laid))
+        middles = cv2.resize(places, self._low_size)
+        origin = cv2.remap(self._origin, middles, None, cv2.INTER_NEAREST)  # type: ignore[call-overload]
+        return Candidate(sample(self.prepared.sharp, places, how), origin, middles)
+
+
+class Candidates:
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._coarse, self._fine = Flow(), Flow(stride=4, smoothing=2)
+
+    def __call__(
+        self,
+        base: np.ndarray,
+        low: Low,
+        blur: float,
+        nearest: Source | None,
+        second: Source | None,
+        last: Source | None,
+    ) -> Planes:
+        """The stage's inputs. A candidate that is missing has the base's pixels and no origin."""
+        found: dict[int, Candidate] = {}
+        hints = np.zeros((*low.grey.shape, HINTS), np.float32)
+        if nearest:
+            flow = nearest.flow_from(low, self._coarse, self._backend)
+            found[0] = nearest.warp(flow, cv2.INTER_LANCZOS4)
+            grey = cv2.cvtColor(base, cv2.COLOR_BGR2GRAY)
+            found[1] = nearest.warp(self._fine(grey, nearest.grey))
+            age = low.stamp - nearest.prepared.stamp
+            hints[..., :2] = np.cos(2 * np.pi * found[0].places)  # resampling blurs between pixels
+            hints[..., 2] = np.log1p(abs(age) * 30)
+            if second:
+                found[3] = second.warp(second.flow_from(low, self._coarse, self._backend))
+                share = age / (second.prepared.stamp - nearest.prepared.stamp)
+                hints[..., 3] = share = np.clip(share, -_MOST_AHEAD, _MOST_AHEAD)
+                found[2] = nearest.warp(self._carried_on(flow, nearest, second, float(share)))
+        if last:
+            found[4] = last.warp(last.flow_from(low, self._coarse, self._backend))
+            hints[..., 4:] = np.cos(2 * np.pi * found[4].places)
+
+        def misfit(picture: np.ndarray) -> np.ndarray:
+            return seen - optics.reduce(to_grey(picture), blur)
+
+        seen, cells = to_grey(low.image), to_cells(base)
+        pictures, misfits = [cells] * COUNT, [misfit(base)] * (COUNT + 1)
+        origins = [np.zeros_like(low.grey)] * COUNT
+        for number, (picture, origin, _) in found.items():
+            pictures[number], origins[number] = to_cells(picture), origin
+            misfits[number + 1] = misfit(picture)
+        return {
+            "low": low.image,
+            "base": cells,
+            **{f"candidate{number}": picture for number, picture in enumerate(pictures)},
+            "origins": cv2.merge(origins),
+            "misfits": cv2.merge(misfits),
+            "hints": hints,
+        }
+
+    def _carried_on(
+        self, flow: np.ndarray, nearest: Source, second: Source, share: float
+    ) -> np.ndarray:
+        """`flow`, with its fine structure taken from the references. The camera's shake stays."""
+        if second not in nearest.motions:
+            nearest.motions[second] = self._fine(nearest.grey, second.grey)
+        size = size_of(flow)
+        expected = sample(nearest.motions[second], pixel_places(size) + flow) * -share
+        rest = cv2.resize(flow - expected, None, None, 1 / CELL, 1 / CELL, cv2.INTER_AREA)
+        return expected + cv2.resize(cv2.GaussianBlur(rest, (0, 0), 1.5), size)

@@ -1,0 +1,68 @@
+"""Feeding the `lite-large` model's stage, and remembering what it draws on."""
+
+from __future__ import annotations
+
+from typing import Sequence
+from weakref import WeakKeyDictionary
+
+import cv2
+import numpy as np
+
+from hstr_ros.backends import Backend
+from hstr_ros.fusion import optics
+from hstr_ros.fusion.candidates import Candidates, Source
+from hstr_ros.fusion.history import SAME_TIME, History, Low
+from hstr_ros.fusion.reference import Prepared
+from hstr_ros.fusion.stage import Inputs
+from hstr_ros.fusion.staged_runner import StagedRunner
+from hstr_ros.images import resize_matrix, size_of
+
+_REACH = 1.0  # seconds, within which an earlier reference or output still helps
+_FORGET = 0.15  # of the last output, that gives way to its base: see `backdrop`
+
+
+class _Memory:
+    def __init__(self) -> None:
+        self.nearest: Source | None = None
+        self.earlier: Source | None = None  # the one that `nearest` replaced
+        self.output: Source | None = None
+
+
+class LargeRunner(StagedRunner):
+    def __init__(self, backend: Backend, scale: int) -> None:
+        super().__init__(backend, scale)
+        self._candidates = Candidates(backend)
+        self._sources: WeakKeyDictionary[Prepared, Source] = WeakKeyDictionary()
+        # The Fuser starts a new history when the view changes or time goes back.
+        self._memories: WeakKeyDictionary[History, _Memory] = WeakKeyDictionary()
+        for graph in "locate", Inputs.graph:
+            backend.warm(graph)
+
+    def _correct(
+        self, base: np.ndarray, low: Low, sides: Sequence[Prepared], blur: float, history: History
+    ) -> np.ndarray:
+        memory = self._memories.setdefault(history, _Memory())
+        sources = [self._sources.setdefault(side, Source(side)) for side in sides]
+        nearest = second = None
+        if sources:
+            nearest = sources[0]
+            if _apart(memory.nearest, nearest.prepared.stamp):
+                memory.earlier = memory.nearest
+            memory.nearest = nearest
+            others = *sources[1:], memory.earlier
+            second = next((each for each in others if _apart(each, sides[0].stamp)), None)
+        last = memory.output if _apart(memory.output, low.stamp) else None
+        memory.output = None  # in case the stage fails
+        planes = self._candidates(base, low, blur, nearest, second, last)
+        picture = self._refine(Inputs(planes, blur))
+        kept = cv2.addWeighted(picture, 1 - _FORGET, base, _FORGET, 0)
+        to_low = resize_matrix(size_of(kept), size_of(low.image))
+        memory.output = Source(
+            Prepared(low.stamp, kept, optics.soften(kept, blur), blur, to_low, low)
+        )
+        return picture
+
+
+def _apart(source: Source | None, stamp: float) -> bool:
+    """Whether it is of another moment, and near enough to help."""
+    return source is not None and SAME_TIME < abs(source.prepared.stamp - stamp) < _REACH

@@ -1,0 +1,115 @@
+"""The model for the best picture: a stage after `lite` that weighs other guesses against its own.
+
+`fusion.candidates` describes the guesses. The stage runs at the low frame's size.
+"""
+
+from __future__ import annotations
+
+from typing import Any, Mapping, Sequence
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from hstr_ros.fusion.candidates import COUNT, HINTS, PORTS
+from hstr_ros.fusion.optics import CELL
+from hstr_ros.fusion.stage import CELLS, Inputs
+from hstr_ros.networks.graph import Graph, Input
+from hstr_ros.networks.lite import Block, Lite
+from hstr_ros.networks.lite_alignment import UNIT, local_mean, locate, planes
+from hstr_ros.networks.sampling import constant, enlarge_by_convolution, pad_edge
+from hstr_ros.networks.staged import Staged
+
+_LEVELS = 8  # grey levels in the stage's unit: what is left to correct is small
+_TOLD = 4 + COUNT + 2 * (COUNT + 1) + HINTS
+_CELL_MEAN = np.tile(np.eye(3), CELL * CELL)[..., None, None] / CELL**2
+
+
+class Opinion(nn.Module):
+    """The layers that one candidate has to itself."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.read = nn.Conv2d(CELLS, width, 1, bias=False)
+        self.gate = _quiet(nn.Conv2d(width, CELLS, 1))
+
+
+class Stage(nn.Module):
+    """A gate for each candidate's difference from the base, and then a residual."""
+
+    def __init__(self, width: int, depth: int) -> None:
+        super().__init__()
+        wide = 2 * width
+        self.told = nn.Conv2d(_TOLD, width, 3, padding=1)
+        self.opinions: Any = nn.ModuleList(Opinion(width) for _ in range(COUNT + 1))
+        self.before = Block(width)
+        self.down = nn.Conv2d(width, wide, 3, 2, 1)
+        self.context = nn.Sequential(*(Block(wide) for _ in range(depth)))
+        self.up = nn.Conv2d(wide, width, 1)
+        self.after = Block(width)
+        self.gated = nn.Conv2d(CELLS, width, 1, bias=False)
+        self.last = Block(width)
+        self.residual = _quiet(nn.Conv2d(width, CELLS, 1))
+
+    def forward(self, told: Tensor, differences: Sequence[Tensor]) -> Tensor:
+        x, details = self.told(told), []
+        for layers, difference in zip(self.opinions, differences):
+            x = x + layers.read(difference.clamp(-4, 4))
+            # Only detail is taken, so that the low frame still decides content and colour.
+            mean = F.conv2d(difference, constant(_CELL_MEAN, difference))
+            details.append(difference - enlarge_by_convolution(pad_edge(mean), CELL))
+        x = self.before(x)
+        context = self.up(self.context(self.down(x).relu()))
+        context = F.interpolate(context, scale_factor=2.0)[..., : x.shape[2], : x.shape[3]]
+        x = self.after(x + context)
+        taken = [each.gate(x).tanh() * detail for each, detail in zip(self.opinions, details)]
+        change = sum(taken[1:], taken[0])
+        return change + self.residual(self.last(x + self.gated(2 * change)))
+
+
+def _quiet(layer: nn.Conv2d) -> nn.Conv2d:
+    """So that a new stage changes next to nothing."""
+    for parameter in layer.parameters():
+        parameter.data *= 0.03
+    return layer
+
+
+def _locate(low: Tensor, soft: Tensor, flow: Tensor, homography: Tensor) -> list[Tensor]:
+    """`lite`'s own alignment, for the candidates. The pictures are grey, in levels."""
+    places = locate(low / UNIT, soft / UNIT, flow.permute(0, 3, 1, 2), homography)
+    return [places[..., 1:-1, 1:-1].permute(0, 2, 3, 1)]
+
+
+class LiteLarge(Staged):
+    name = "lite-large"
+    half_modules = (*Lite.half_modules, "stage")
+
+    def __init__(self, width: int = 48, depth: int = 2) -> None:
+        super().__init__()
+        self.settings = {"width": width, "depth": depth}
+        self.stage = Stage(width, depth)
+
+    def ports(self) -> dict[str, Mapping[str, tuple[str, int]]]:
+        return {Inputs.graph: PORTS}
+
+    def graphs(self) -> dict[str, Graph]:
+        inputs: dict[str, Input] = {
+            "low_grey": (torch.float32, (1, 1, "height", "width")),
+            "soft": (torch.float32, (1, 1, "reference_height", "reference_width")),
+            "flow": (torch.float32, (1, "height", "width", 2)),
+            "homography": (torch.float32, (1, 3, 3)),
+        }
+        return {**super().graphs(), "locate": Graph(self, _locate, inputs, ["places"])}
+
+    def forward(self, tile: Mapping[str, Tensor]) -> Tensor:
+        low, base = planes(tile["low"]), planes(tile["base"])
+        misfits, hints = (tile[name].permute(0, 3, 1, 2) for name in ("misfits", "hints"))
+        surprise = torch.log((misfits - local_mean(misfits, 5)).abs() + 0.3)
+        blur = 0 * low[:, :1] + tile["blur"].view(-1, 1, 1, 1) / 3
+        squashed = misfits / (2 + misfits.abs() / 4)
+        told = [low - 128 / UNIT, blur, planes(tile["origins"]) / 8, squashed, surprise, hints]
+        differences = [2 * (base - enlarge_by_convolution(pad_edge(low), CELL))]
+        for number in range(COUNT):
+            differences.append((planes(tile[f"candidate{number}"]) - base) * (UNIT / _LEVELS))
+        return base + self.stage(torch.cat(told, 1), differences).float() * (_LEVELS / UNIT)

@@ -1,0 +1,85 @@
+"""What `lite-large` trains on: flights with every kind of reference, frame after frame."""
+
+from __future__ import annotations
+
+from typing import Iterator, Sequence
+
+import numpy as np
+
+from hstr_ros.fusion.optics import CELL
+from hstr_ros.fusion.stage import TILE, Inputs, to_cells
+from hstr_ros.fusion.tiles import Box
+from hstr_ros.images import resize_matrix, size_of
+from hstr_ros.registration.geometry import translation
+from hstr_ros.training import cameras, scenes
+from hstr_ros.training.stage_task import StageTask
+from hstr_ros.training.studio import Shot, Studio, Take
+
+
+class LargeTask(StageTask):
+    pool, uses = 3000, 11
+
+    def _scenes(self) -> Iterator[Inputs]:
+        studio, rng = Studio(self.latest, recurrent=True), self.rng
+        while True:
+            every = int(rng.choice([2, 4, 8, 16], p=[0.05, 0.7, 0.1, 0.15]))
+            # One reference before the rest, so that there is a second from the start.
+            times = [-every] * (rng.random() < 0.75) + list(range(max(every, rng.choice([4, 8]))))
+            for planes, blur in studio.play(self._shots(self._film(times), times, every)):
+                if planes.pop("wanted"):
+                    yield Inputs(planes, blur)
+
+    def _film(self, times: Sequence[int]) -> list[np.ndarray]:
+        rng, footage = self.rng, self.footage
+        size = CELL * min(TILE, self._side + 32), CELL * min(TILE, self._side + 16)
+        way = int(rng.choice([-1, 1]))
+        times = [way * (time - (times[0] + times[-1]) // 2) for time in times]
+        if footage.videos and rng.random() < 0.35:
+            film = scenes.excerpt(rng, footage.clip(rng), size, times)
+        else:
+            film = scenes.animate(rng, footage.still(rng), footage.still(rng), size, times)
+        film = cameras.grade(rng, film)
+        # Hovering: the other frames add nothing, and must not be sharpened again and again.
+        return film[:1] * len(film) if rng.random() < 0.06 else film
+
+    def _shots(self, film: list[np.ndarray], times: list[int], every: int) -> Iterator[Shot]:
+        rng, size = self.rng, size_of(film[0])
+        ideal, box = rng.random() < 0.6, Box(0, 0, *size)
+        if rng.random() < 0.12:
+            box = scenes.window(rng, box, rng.uniform(0.55, 0.95))
+        to_low = resize_matrix(size, (size[0] // CELL, size[1] // CELL)) @ translation(*box[:2])
+        camera, turned = self._low_camera(rng, ideal), not ideal and rng.random() < 0.6
+        lones, seen = [], {}
+        for index, time in enumerate(times):
+            pair = [film[index].copy(), film[index].copy()]
+            lone = np.zeros(size[::-1], bool)
+            if rng.random() < 0.15:
+                lone = scenes.add_lone_objects(rng, pair)
+            if rng.random() < 0.01:
+                scenes.burn_in(rng, pair[1:])
+            film[index] = pair[0]
+            lones.append(lone)
+            if time % every == 0:
+                seen[time] = box.of(cameras.resample(rng, pair[1]) if turned else pair[1])
+        references = dict(zip(seen, cameras.reference_camera(rng, list(seen.values()), ideal)))
+        if rng.random() < 0.12:
+            references.clear()
+        # On time, late, or early as when looking ahead.
+        delay = rng.choice([0, int(rng.integers(1, 4)), 1 - every], p=[0.8, 0.08, 0.12])
+        if rng.random() < 0.03:  # a cut
+            start = int(rng.integers(1, len(film)))
+            film[start:] = [frame[::-1, ::-1].copy() for frame in film[start:]]
+        for index, time in enumerate(times):
+            due = [taken for taken in references if taken + delay <= time][:1]
+            takes = [Take(references.pop(taken), to_low, taken) for taken in due]
+            # An object that has gone lingers in the references and in the last output.
+            lone = np.logical_or.reduce(
+                [each for n, each in enumerate(lones[: index + 1]) if n >= index - every]
+            )
+            targets = {
+                "truth": to_cells(film[index]),
+                "lone": lone[1::CELL, 1::CELL, None].copy(),
+                # A frame at its reference's own moment teaches little.
+                "wanted": np.array(time not in due or rng.random() < 0.25),
+            }
+            yield Shot(camera(film[index]), time, takes, targets)
