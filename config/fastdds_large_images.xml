@@ -2,7 +2,7 @@
 <!-- Fast DDS with room for large images. Its default shared memory is 512 kB, less than one frame.
      The publisher needs this most, so start the camera driver with it:
        export FASTRTPS_DEFAULT_PROFILES_FILE=/absolute/path/to/this/file
-     Discovery of other computers stays as it is by default. -->
+     Other computers are found as they are by default. -->
 <dds xmlns="http://www.eprosima.com/XMLSchemas/fastRTPS_Profiles">
   <profiles>
     <transport_descriptors>
@@ -10,6 +10,8 @@
         <transport_id>large_shared_memory</transport_id>
         <type>SHM</type>
         <segment_size>67108864</segment_size>
+        <!-- Others write to a killed node's port until they find it dead. -->
+        <healthy_check_timeout_ms>400</healthy_check_timeout_ms>
       </transport_descriptor>
       <transport_descriptor>
         <transport_id>large_udp</transport_id>
@@ -28,6 +30,12 @@
           <transport_id>large_shared_memory</transport_id>
           <transport_id>large_udp</transport_id>
         </userTransports>
+        <builtin>
+          <!-- A restarted node that missed one announcement would wait 3 s for the next. -->
+          <discovery_config>
+            <leaseAnnouncement><sec>0</sec><nanosec>500000000</nanosec></leaseAnnouncement>
+          </discovery_config>
+        </builtin>
       </rtps>
     </participant>
   </profiles>

@@ -7,6 +7,8 @@
         <transport_id>shm_64mb</transport_id>
         <type>SHM</type>
         <segment_size>67108864</segment_size>
+        <!-- Others write to a killed node's port until they find it dead. -->
+        <healthy_check_timeout_ms>400</healthy_check_timeout_ms>
       </transport_descriptor>
       <transport_descriptor>
         <transport_id>udp_loopback</transport_id>
@@ -25,6 +27,10 @@
           <transport_id>udp_loopback</transport_id>
         </userTransports>
         <builtin>
+          <!-- A restarted node that missed one announcement would wait 3 s for the next. -->
+          <discovery_config>
+            <leaseAnnouncement><sec>0</sec><nanosec>500000000</nanosec></leaseAnnouncement>
+          </discovery_config>
           <!-- Naming a unicast locator and a peer turns multicast discovery off. -->
           <metatrafficUnicastLocatorList>
             <locator><udpv4><address>127.0.0.1</address></udpv4></locator>
