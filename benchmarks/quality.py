@@ -1,8 +1,10 @@
-"""Score the default Fuser on clips, which are the truth at 672x380.
+"""Score a model on clips, which are the truth at 672x380.
 
     python benchmarks/quality.py CLIP...               live, looking ahead, and small objects
     python benchmarks/quality.py --conditions CLIP...  the gain under each condition of real flight
     python benchmarks/quality.py --tiles CLIP...       four tiles against one covering camera
+    python benchmarks/quality.py --objects CLIP...     the small objects alone
+    python benchmarks/quality.py --flicker CLIP...     how the error changes at a new reference
 
 Each clip is a video or a folder of frames. With none, a generated flight is used.
 """
@@ -43,35 +45,62 @@ CONDITIONS = {
     "narrow camera, fixed": {"zoom": 2},
     "narrow camera, sweeping": {"zoom": 2, "sweep": 0.5},
 }
+FLICKER_RIGS = {
+    "every 4th frame": {"aligned": True},
+    "every 16th frame": {"aligned": True, "every": 16},
+    "uncalibrated": {},
+    "narrow": {"zoom": 2},
+}
 LAYOUTS = {"one covering camera": {"zoom": 0.94}, "four tiles": {"layout": "tiles"}}
 
 
+def read_clips(paths: list[Path], frames: int) -> list[list[np.ndarray]]:
+    footage = [open_footage(path, frames).frames for path in paths or [None]]
+    return [[cv2.resize(f, SIZE, interpolation=cv2.INTER_AREA) for f in each] for each in footage]
+
+
 def scores(
-    fuser: Fuser, frames: list[np.ndarray], max_delay: float = 0, skip: int = 0, **rig: Any
+    fuser: Fuser,
+    frames: list[np.ndarray],
+    max_delay: float = 0,
+    skip: int = 0,
+    references: bool = True,
+    **rig: Any,
 ) -> np.ndarray:
-    """After `skip` frames: mean PSNR between references, fused and bicubic, and ms a frame."""
+    """After `skip` frames: PSNR between references, fused and bicubic; ms a frame; flicker."""
     fuser.reset()
     shots = list(SimulatedRig(scale=fuser.scale, size=SIZE, **rig).shots(frames, 30))
+    pictures = (each for each in rig_pictures(shots) if references or each.camera is None)
     timed = [
         (low.origin, frame.image, time.perf_counter())
-        for low, frame in fuse_pictures(rig_pictures(shots), fuser, max_delay)
+        for low, frame in fuse_pictures(pictures, fuser, max_delay)
     ][skip:]
     rows = [
         [psnr(image, shot.truth) for image in (fused, bicubic(shot.low, size_of(fused)))]
         for shot, fused, _ in timed
         if shot.reference is None
     ]
-    return np.append(np.mean(rows, 0), 1000 * np.diff([end for *_, end in timed]).mean())
+    errors = [cv2.subtract(fused, shot.truth, dtype=cv2.CV_16S) for shot, fused, _ in timed]
+    changes = np.array([cv2.norm(a, b, cv2.NORM_L1) for a, b in zip(errors, errors[1:])])
+    arrivals = np.array([shot.reference is not None for shot, *_ in timed[1:]])
+    flicker = changes[arrivals].mean() / changes[~arrivals].mean()
+    return np.array([*np.mean(rows, 0), 1000 * np.diff([end for *_, end in timed]).mean(), flicker])
 
 
-def compare(clips: list[list[np.ndarray]], rigs: dict[str, dict[str, Any]]) -> None:
+def flickers(fuser: Fuser, clips: list[list[np.ndarray]]) -> None:
+    """The mean change of the error from frame to frame, at a new reference against elsewhere."""
+    for name, rig in FLICKER_RIGS.items():
+        ratios = [scores(fuser, clip, **rig)[-1] for clip in clips]
+        print(f"{name}: {np.mean(ratios):.2f} times, and {max(ratios):.2f} in the worst clip")
+
+
+def compare(fuser: Fuser, clips: list[list[np.ndarray]], rigs: dict[str, dict[str, Any]]) -> None:
     """Each rig live, over the second half of each clip, so that the Fuser has settled."""
     print("| rig | options | bicubic, dB | fused, dB | gain | least gain | ms a frame |")
     print("|---" * 7 + "|")
-    fuser = Fuser()
     for name, rig in rigs.items():
         rows = np.array([scores(fuser, clip, skip=len(clip) // 2, **rig) for clip in clips])
-        (fused, plain, ms), gains = rows.mean(0), rows[:, 0] - rows[:, 1]
+        (fused, plain, ms, _), gains = rows.mean(0), rows[:, 0] - rows[:, 1]
         options = " ".join(f"--{key.replace('_', '-')} {value}" for key, value in rig.items())
         figures = f"{plain:.2f} | {fused:.2f} | {gains.mean():+.2f} | {gains.min():+.2f} | {ms:.1f}"
         print(f"| {name} | {options and f'`{options}`'} | {figures} |", flush=True)
@@ -103,6 +132,22 @@ def objects(fuser: Fuser, reference: np.ndarray, truth: np.ndarray) -> tuple[np.
     return kept, np.abs(fused(marked(reference), truth) - without) / CONTRAST
 
 
+def small_objects(fuser: Fuser, clips: list[list[np.ndarray]]) -> None:
+    kept, left = np.concatenate([objects(fuser, clip[0], clip[2]) for clip in clips], 1)
+    print(f"{len(kept)} objects in the low frame alone: at least {kept.min():.1%} kept")
+    print(f"in the reference alone: {left.mean():.1%} left on average, {left.max():.1%} at most")
+
+
+def each_scale(model: str, clips: list[list[np.ndarray]]) -> None:
+    for scale in 2, 3, 4:
+        fuser = Fuser(model, scale=scale)
+        (live, plain, *_), (ahead, *_) = (
+            np.mean([scores(fuser, clip, delay, aligned=True) for clip in clips], 0)
+            for delay in (0, 1)
+        )
+        print(f"scale {scale}: bicubic {plain:.2f} dB, live {live:.2f}, looking ahead {ahead:.2f}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
@@ -112,22 +157,19 @@ def main() -> None:
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument("--conditions", dest="rigs", action="store_const", const=CONDITIONS)
     mode.add_argument("--tiles", dest="rigs", action="store_const", const=LAYOUTS)
+    mode.add_argument("--flicker", action="store_true")
+    mode.add_argument("--objects", action="store_true")
+    parser.add_argument("--model", default="lite")
     args = parser.parse_args()
-    footage = [open_footage(path, args.frames).frames for path in args.clips or [None]]
-    clips = [[cv2.resize(f, SIZE, interpolation=cv2.INTER_AREA) for f in each] for each in footage]
+    clips, fuser = read_clips(args.clips, args.frames), Fuser(args.model)
     if args.rigs:
-        compare(clips, args.rigs)
-        return
-    for scale in 2, 3, 4:
-        fuser = Fuser(scale=scale)
-        (live, plain, _), (ahead, *_) = (
-            np.mean([scores(fuser, clip, delay, aligned=True) for clip in clips], 0)
-            for delay in (0, 1)
-        )
-        print(f"scale {scale}: bicubic {plain:.2f} dB, live {live:.2f}, looking ahead {ahead:.2f}")
-    kept, left = np.concatenate([objects(fuser, clip[0], clip[2]) for clip in clips], 1)
-    print(f"{len(kept)} objects in the low frame alone: at least {kept.min():.1%} kept")
-    print(f"in the reference alone: {left.mean():.1%} left on average, {left.max():.1%} at most")
+        compare(fuser, clips, args.rigs)
+    elif args.flicker:
+        flickers(fuser, clips)
+    else:
+        if not args.objects:
+            each_scale(args.model, clips)
+        small_objects(fuser, clips)
 
 
 if __name__ == "__main__":

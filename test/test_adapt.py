@@ -122,6 +122,14 @@ def test_geometry_adapts_its_base_and_its_stage(tmp_path, monkeypatch):
     assert {"base", "head", "body"} <= changed and losses
 
 
+def test_lite_large_adapts_its_base_and_its_stage(tmp_path):
+    bag = write_bag(tmp_path / "bag", pictures(32, **OPTICS), truth=None)
+    assert run(bag, tmp_path / "out", "--model", "lite-large", "--steps", 6, "--scale", 4) == 0
+    shipped, new = (find_weights("lite-large", path).tensors for path in (None, tmp_path / "out"))
+    changed = {name.split(".")[0] for name in new if not np.array_equal(new[name], shipped[name])}
+    assert changed == {"base", "stage"}
+
+
 class Notebook(list):
     """A lesson that only notes its truths."""
 

@@ -110,9 +110,12 @@ def test_nvidias_builder_compiles_every_graph(model):
         crop_pictures(graph, (671, 379))
     # As in the tensorrt backend's engines, the reference's size may also vary.
     varying = weights_of(model).graph("fuse2_x4" if model == "lite" else "prepare_x4")
-    if model == "lite":  # geometry has its graphs, and this one holds all the operators of the rest
+    if model == "lite":  # the larger models have its graphs, and these hold their other operators
         graphs["refine"] = fix_size(
             weights_of("geometry").graph("refine2"), {"width": 96, "height": 95}
+        )
+        graphs["large"] = fix_size(
+            weights_of("lite-large").graph("refine"), {"width": 96, "height": 95}
         )
     graphs["varying"] = fix_size(varying, {"width": 168, "height": 95})
     for name, graph in graphs.items():

@@ -213,7 +213,7 @@ def test_every_layout_feeds_every_model(model):
         footage, _ = Footage.find([folder]).split()
         batch = TASKS[model](Recipe(model, batch=2, crop=32), footage, [0]).batch()
         truth = batch["frames" if model == "hstrnet" else "truth"]
-        assert truth.shape[model != "geometry"] == 2 and truth.float().std() > 1
+        assert truth.shape[model in ("lite", "hstrnet")] == 2 and truth.float().std() > 1
 
 
 def test_hstrnet_crops_follow_the_recipe():

@@ -92,9 +92,12 @@ def run(args: argparse.Namespace) -> None:
 def _ros_rows(args: argparse.Namespace) -> Iterator[Row]:
     if find_spec("rclpy") and find_spec("cv_bridge"):
         from hstr_ros.nodes.message_bench import time_messages
+        from hstr_ros.nodes.overload_bench import time_overload
 
-        for size in args.size or [SIZE]:
+        sizes = args.size or [SIZE]
+        for size in sizes:
             yield from time_messages(size, args.seconds)
+        yield from time_overload(sizes[0], args.seconds)
     elif args.only:
         raise HstrError("timing messages needs rclpy and cv_bridge: source your ROS installation")
 
@@ -149,11 +152,11 @@ def _rows(args: argparse.Namespace) -> Iterator[Row]:
         fuser = Fuser(chosen.model, chosen, args.backend, args.scale)
         shots = film(args.video, size, args.scale)
         yield time_fuser(chosen.model, fuser, shots, args.seconds)
-        if chosen.model == "lite":
+        if (name := chosen.model).startswith("lite"):
             fuser.reset()
-            yield time_fuser("lite, looking ahead", fuser, shots, args.seconds, max_delay=1)
+            yield time_fuser(f"{name}, looking ahead", fuser, shots, args.seconds, max_delay=1)
             fuser.reset()
-            yield time_fuser("lite, no reference", fuser, shots, args.seconds, references=False)
+            yield time_fuser(f"{name}, no reference", fuser, shots, args.seconds, references=False)
         if baseline:
             from hstr_ros.evaluation.bench_baseline import time_hstrnet
 

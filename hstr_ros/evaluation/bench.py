@@ -44,6 +44,7 @@ class Row:
     timing: Timing
     psnr: float | None = None  # against the truth, between references
     agreement: float | None = None  # PSNR against the baseline's output
+    rate: bool = True  # False for a latency, which is no time between frames
 
 
 def film(video: Path | None, size: Size, scale: int) -> list[Shot]:

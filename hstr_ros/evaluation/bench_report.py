@@ -46,7 +46,7 @@ def records(rows: Sequence[Row]) -> list[dict[str, Any]]:
             "name": row.name,
             "size": "{}x{}".format(*row.size),
             **row.timing._asdict(),
-            "fps": 1000 / row.timing.mean_ms,
+            "fps": 1000 / row.timing.mean_ms if row.rate else None,
             "speed_up": speed_up(row),
             "psnr": row.psnr,
             "agreement_db": row.agreement,

@@ -47,7 +47,7 @@ _MOST_AHEAD = 1.5  # of the time between two references, for which their motion 
 class Candidate(NamedTuple):
     picture: np.ndarray
     origin: np.ndarray  # at each low pixel, as `Prepared.origin`
-    places: np.ndarray  # of its pixels, in the source
+    places: np.ndarray  # of the low pixels, in the source
 
 
 class Source:
@@ -83,16 +83,20 @@ class Source:
 
     def flow_from(self, low: Low, flow: Flow, backend: Backend) -> np.ndarray:
         """At full size."""
+        lookup, points = self.prepared.lookup(), pixel_places(self._low_size)
         inputs = {
             "low_grey": to_grey(low.image)[None, None],
             "soft": self._soft,
             "flow": flow(low.grey, self.prepared.view)[None],
-            "homography": self.prepared.lookup(),
+            "homography": lookup,
         }
-        places = backend.run("locate", inputs)["places"][0]
+        shift = backend.run("locate", inputs)["shift"][0]
+        if not np.isfinite(shift).all():
+            raise FloatingPointError
+        places = cv2.perspectiveTransform(points, lookup[0]) + shift
         to_laid = self._to_laid @ np.linalg.inv(to_unit_square(size_of(self.prepared.soft)))
         laid = cv2.perspectiveTransform(places, to_laid)
-        return cv2.resize(laid - in_cells(pixel_places(self._low_size)), self._size)
+        return cv2.resize(laid - in_cells(points), self._size)
 
     def warp(self, flow: np.ndarray, how: int = cv2.INTER_CUBIC) -> Candidate:
         laid = pixel_places(self._size) + flow
@@ -115,8 +119,12 @@ class Candidates:
         nearest: Source | None,
         second: Source | None,
         last: Source | None,
-    ) -> Planes:
-        """The stage's inputs. A candidate that is missing has the base's pixels and no origin."""
+    ) -> tuple[Planes, np.ndarray | None]:
+        """The stage's inputs, and the motion since `last`, in low pixels.
+
+        A candidate that is missing has the base's pixels and no origin.
+        """
+        motion = None
         found: dict[int, Candidate] = {}
         hints = np.zeros((*low.grey.shape, HINTS), np.float32)
         if nearest:
@@ -135,6 +143,7 @@ class Candidates:
         if last:
             found[4] = last.warp(last.flow_from(low, self._coarse, self._backend))
             hints[..., 4:] = np.cos(2 * np.pi * found[4].places)
+            motion = (found[4].places - in_cells(pixel_places(size_of(low.grey)))) / CELL
 
         def misfit(picture: np.ndarray) -> np.ndarray:
             return seen - optics.reduce(to_grey(picture), blur)
@@ -145,7 +154,7 @@ class Candidates:
         for number, (picture, origin, _) in found.items():
             pictures[number], origins[number] = to_cells(picture), origin
             misfits[number + 1] = misfit(picture)
-        return {
+        planes = {
             "low": low.image,
             "base": cells,
             **{f"candidate{number}": picture for number, picture in enumerate(pictures)},
@@ -153,6 +162,7 @@ class Candidates:
             "misfits": cv2.merge(misfits),
             "hints": hints,
         }
+        return planes, motion
 
     def _carried_on(
         self, flow: np.ndarray, nearest: Source, second: Source, share: float

@@ -12,13 +12,15 @@ from hstr_ros.backends import Backend
 from hstr_ros.fusion import optics
 from hstr_ros.fusion.candidates import Candidates, Source
 from hstr_ros.fusion.history import SAME_TIME, History, Low
-from hstr_ros.fusion.reference import Prepared
+from hstr_ros.fusion.reference import SEEN, Prepared
 from hstr_ros.fusion.stage import Inputs
 from hstr_ros.fusion.staged_runner import StagedRunner
 from hstr_ros.images import resize_matrix, size_of
 
 _REACH = 1.0  # seconds, within which an earlier reference or output still helps
-_FORGET = 0.15  # of the last output, that gives way to its base: see `backdrop`
+# The most of the stage's change that the next frame builds on: where a reference reaches, and not.
+_KEPT, _KEPT_ALONE = 0.85, 0.6
+_NEW = 0.06  # low pixels from the last frame's samples, at which this one's are wholly new
 
 
 class _Memory:
@@ -53,14 +55,28 @@ class LargeRunner(StagedRunner):
             second = next((each for each in others if _apart(each, sides[0].stamp)), None)
         last = memory.output if _apart(memory.output, low.stamp) else None
         memory.output = None  # in case the stage fails
-        planes = self._candidates(base, low, blur, nearest, second, last)
+        planes, motion = self._candidates(base, low, blur, nearest, second, last)
         picture = self._refine(Inputs(planes, blur))
-        kept = cv2.addWeighted(picture, 1 - _FORGET, base, _FORGET, 0)
+        seen = planes["origins"][..., 0] == SEEN
+        kept = picture.copy() if motion is None else _worth_keeping(picture, base, motion, seen)
         to_low = resize_matrix(size_of(kept), size_of(low.image))
         memory.output = Source(
             Prepared(low.stamp, kept, optics.soften(kept, blur), blur, to_low, low)
         )
         return picture
+
+
+def _worth_keeping(
+    picture: np.ndarray, base: np.ndarray, motion: np.ndarray, seen: np.ndarray
+) -> np.ndarray:
+    """The picture, given way to its base where the low camera has sampled no new places.
+
+    There, as in a hover, the stage would only sharpen the same edges until they ring.
+    """
+    new = np.minimum(cv2.blur(np.abs(motion - np.rint(motion)), (3, 3)) / _NEW, 1)
+    share = np.where(seen, _KEPT, _KEPT_ALONE) * (new[..., 0] + new[..., 1]) / 2
+    share = cv2.resize(share.astype(np.float32), size_of(picture))
+    return cv2.blendLinear(picture, base, share, 1 - share)
 
 
 def _apart(source: Source | None, stamp: float) -> bool:

@@ -134,10 +134,10 @@ def vote(
     return (shifts * weights[:, None]).sum(2) / weights.sum(1, keepdim=True)
 
 
-def locate(low: Tensor, soft: Tensor, flow: Tensor, homography: Tensor) -> Tensor:
-    """Where each pixel of a grey low frame, with a rim of one, lies in the grey reference.
+def locate(low: Tensor, soft: Tensor, flow: Tensor, homography: Tensor) -> tuple[Tensor, Tensor]:
+    """Where each pixel of a grey low frame lies in the grey reference, by the refined `flow`.
 
-    That is the refined `flow`, composed with `homography`.
+    Returns where `homography` points, with a rim of one pixel, and the shift from there.
     """
     flow = lucas_kanade(low, soft, flow, homography)
     # From here on, motion is a shift within the reference, from where the homography alone points.
@@ -147,7 +147,7 @@ def locate(low: Tensor, soft: Tensor, flow: Tensor, homography: Tensor) -> Tenso
     shift = _project(points[..., 1:-1, 1:-1] + flow, homography) - still
     for neighbours in _FAR, _NEAR:
         shift = vote(low, soft, still, shift, neighbours)
-    return padded + pad_edge(shift)
+    return padded, shift
 
 
 def align(
@@ -155,7 +155,8 @@ def align(
 ) -> Aligned:
     """Warp a reference onto the low frame."""
     sharp_grey, sharp_tint, soft_grey, soft_tint, origin = prepared
-    padded = locate(grey(low), soft_grey, flow, homography)
+    padded, shift = locate(grey(low), soft_grey, flow, homography)
+    padded = padded + pad_edge(shift)
     grid = padded[..., 1:-1, 1:-1]
     seen = _sample_colour(soft_grey, soft_tint, grid.permute(0, 2, 3, 1))
     # Sampled cell by cell, which keeps the reference's rows in the cache.

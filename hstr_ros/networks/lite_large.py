@@ -76,9 +76,12 @@ def _quiet(layer: nn.Conv2d) -> nn.Conv2d:
 
 
 def _locate(low: Tensor, soft: Tensor, flow: Tensor, homography: Tensor) -> list[Tensor]:
-    """`lite`'s own alignment, for the candidates. The pictures are grey, in levels."""
-    places = locate(low / UNIT, soft / UNIT, flow.permute(0, 3, 1, 2), homography)
-    return [places[..., 1:-1, 1:-1].permute(0, 2, 3, 1)]
+    """`lite`'s own alignment, for the candidates. The pictures are grey, in levels.
+
+    It gives the shift from where the homography points, so that an engine's error shows in it.
+    """
+    _, shift = locate(low / UNIT, soft / UNIT, flow.permute(0, 3, 1, 2), homography)
+    return [shift.permute(0, 2, 3, 1)]
 
 
 class LiteLarge(Staged):
@@ -100,7 +103,7 @@ class LiteLarge(Staged):
             "flow": (torch.float32, (1, "height", "width", 2)),
             "homography": (torch.float32, (1, 3, 3)),
         }
-        return {**super().graphs(), "locate": Graph(self, _locate, inputs, ["places"])}
+        return {**super().graphs(), "locate": Graph(self, _locate, inputs, ["shift"])}
 
     def forward(self, tile: Mapping[str, Tensor]) -> Tensor:
         low, base = planes(tile["low"]), planes(tile["base"])

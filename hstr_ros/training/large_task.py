@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Iterator, Sequence
 
+import cv2
 import numpy as np
 
 from hstr_ros.fusion.optics import CELL
@@ -25,7 +26,12 @@ class LargeTask(StageTask):
             every = int(rng.choice([2, 4, 8, 16], p=[0.05, 0.7, 0.1, 0.15]))
             # One reference before the rest, so that there is a second from the start.
             times = [-every] * (rng.random() < 0.75) + list(range(max(every, rng.choice([4, 8]))))
-            for planes, blur in studio.play(self._shots(self._film(times), times, every)):
+            if rng.random() < 0.08:
+                times = list(range(20))
+                film, alone = self._drift(times), rng.random() < 0.6
+            else:
+                film, alone = self._film(times), rng.random() < 0.1
+            for planes, blur in studio.play(self._shots(film, times, every, alone)):
                 if planes.pop("wanted"):
                     yield Inputs(planes, blur)
 
@@ -38,11 +44,22 @@ class LargeTask(StageTask):
             film = scenes.excerpt(rng, footage.clip(rng), size, times)
         else:
             film = scenes.animate(rng, footage.still(rng), footage.still(rng), size, times)
-        film = cameras.grade(rng, film)
-        # Hovering: the other frames add nothing, and must not be sharpened again and again.
-        return film[:1] * len(film) if rng.random() < 0.06 else film
+        return cameras.grade(rng, film)
 
-    def _shots(self, film: list[np.ndarray], times: list[int], every: int) -> Iterator[Shot]:
+    def _drift(self, times: Sequence[int]) -> list[np.ndarray]:
+        """A hover, a sway or a steady pan. Its frames add little, and must not each be sharpened."""
+        rng, (ground,) = self.rng, self._film([0])
+        speed = rng.normal(0, scenes.log_uniform(rng, 0.05, 1), 2) * (rng.random(2) < 0.3)
+        sway = rng.normal(0, 0.8, 2) * (rng.random(2) < 0.7)
+        pace = rng.choice([np.pi, rng.uniform(0.5, np.pi)])
+        shifts = (speed * (time - np.mean(times)) + sway * np.cos(pace * time) for time in times)
+        poses = (np.c_[np.eye(2), shift] for shift in shifts)
+        how = cv2.INTER_LANCZOS4, cv2.BORDER_REFLECT
+        return [cv2.warpAffine(ground, pose, size_of(ground), None, *how) for pose in poses]
+
+    def _shots(
+        self, film: list[np.ndarray], times: list[int], every: int, alone: bool
+    ) -> Iterator[Shot]:
         rng, size = self.rng, size_of(film[0])
         ideal, box = rng.random() < 0.6, Box(0, 0, *size)
         if rng.random() < 0.12:
@@ -62,7 +79,7 @@ class LargeTask(StageTask):
             if time % every == 0:
                 seen[time] = box.of(cameras.resample(rng, pair[1]) if turned else pair[1])
         references = dict(zip(seen, cameras.reference_camera(rng, list(seen.values()), ideal)))
-        if rng.random() < 0.12:
+        if alone:
             references.clear()
         # On time, late, or early as when looking ahead.
         delay = rng.choice([0, int(rng.integers(1, 4)), 1 - every], p=[0.8, 0.08, 0.12])

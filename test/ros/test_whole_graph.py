@@ -81,3 +81,4 @@ def test_the_benchmark_reports_what_messages_cost(tmp_path):
     table = subprocess.check_output([*command, "--size", "1920x1080"], cwd=tmp_path, text=True)
     rows = [line.split("|") for line in table.splitlines() if "ROS, " in line]
     assert len(rows) == 3 and all(row[2].strip() == "1920x1080" for row in rows)
+    assert table.count("latency under overload") == 2 and "frames dropped" in table
