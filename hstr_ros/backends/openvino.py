@@ -135,8 +135,7 @@ class OpenVino(Backend):
             tuning.program = self._compiler.submit(self._tune, graph, tuning)
         if tuning.program and (tuning.program.done() or not self.live):
             program = tuning.program.result()
-            if graph not in self._crops:  # its buffers are as large as a whole frame's
-                self._programs.pop(graph, None)
+            self._programs.pop(graph, None)  # it keeps buffers, and code for every size it has met
         else:
             self.warm(graph)
             program = self._programs[graph]

@@ -10,7 +10,8 @@ from hstr_ros.nodes import preview
 from hstr_ros.nodes.base import HstrNode
 from hstr_ros.nodes.detection_messages import to_message
 from hstr_ros.nodes.health import OK, status
-from hstr_ros.nodes.perception import DETECTIONS, Inbox, Work, create_output, give_way
+from hstr_ros.nodes.perception import DETECTIONS, Inbox, Work, create_output
+from hstr_ros.nodes.priority import give_way
 from hstr_ros.perception import open_detector
 from hstr_ros.recordings.decode import decode, stamp_seconds
 

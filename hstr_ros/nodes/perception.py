@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import os
 import time
 from typing import Any, Callable
 
-import cv2
 from diagnostic_msgs.msg import DiagnosticStatus
 from rclpy.publisher import Publisher
 from rclpy.qos_overriding_options import QoSOverridingOptions
@@ -23,14 +21,7 @@ from hstr_ros.nodes.worker import Backlog
 from hstr_ros.recordings.decode import stamp_seconds
 
 IMAGES, DETECTIONS, TRACKS = "hstr/image", "hstr/detections", "hstr/tracks"
-NICENESS = 5
 MAX_WAIT = 0.1  # seconds that an image may wait for its turn before all but the newest are dropped
-
-
-def give_way() -> None:
-    """Leave the processor to fusion where both want it. Threads started later inherit this."""
-    os.nice(NICENESS)
-    cv2.setNumThreads(1)
 
 
 def create_output(node: HstrNode, topic: str) -> Publisher:

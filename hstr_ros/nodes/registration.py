@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import time
 
-import cv2
 import numpy as np
 from diagnostic_msgs.msg import DiagnosticStatus
 from std_msgs.msg import Float64
@@ -18,6 +17,7 @@ from hstr_ros.nodes.camera import Camera, Capture
 from hstr_ros.nodes.health import OK, WARN, Faults, Rate, status
 from hstr_ros.nodes.homography import resized, to_message
 from hstr_ros.nodes.pairing import Pairing
+from hstr_ros.nodes.priority import give_way
 from hstr_ros.nodes.topics import (
     LATCHED,
     clock_topic,
@@ -130,8 +130,8 @@ class Link:
 
 class RegistrationNode(HstrNode):
     def __init__(self) -> None:
+        give_way()
         super().__init__("registration_node", SETTINGS.split())
-        cv2.setNumThreads(1)  # fusion is in more of a hurry for the other cores
         rig, worker = read_rig(self), self.create_worker(self._step)
         self._low = Camera(self, "low", self._add_low)
         self._links = [Link(self, name, self._low, rig, worker) for name in reference_cameras(self)]

@@ -12,7 +12,8 @@ from hstr_ros.nodes import preview
 from hstr_ros.nodes.base import HstrNode
 from hstr_ros.nodes.detection_messages import Detection2DArray, from_message, with_ids
 from hstr_ros.nodes.health import OK, status
-from hstr_ros.nodes.perception import DETECTIONS, TRACKS, Inbox, Work, create_output, give_way
+from hstr_ros.nodes.perception import DETECTIONS, TRACKS, Inbox, Work, create_output
+from hstr_ros.nodes.priority import give_way
 from hstr_ros.perception import Detections, Tracker
 from hstr_ros.perception.motion_log import MotionLog
 from hstr_ros.recordings.decode import decode, stamp_seconds

@@ -47,7 +47,7 @@ class LargeTask(StageTask):
         return cameras.grade(rng, film)
 
     def _drift(self, times: Sequence[int]) -> list[np.ndarray]:
-        """A hover, a sway or a steady pan. Its frames add little, and must not each be sharpened."""
+        """A hover, a sway or a steady pan, whose frames must not be sharpened again and again."""
         rng, (ground,) = self.rng, self._film([0])
         speed = rng.normal(0, scenes.log_uniform(rng, 0.05, 1), 2) * (rng.random(2) < 0.3)
         sway = rng.normal(0, 0.8, 2) * (rng.random(2) < 0.7)
