@@ -70,7 +70,7 @@ def test_a_stage_without_its_camera_is_refused(tmp_path, monkeypatch):
 def test_real_windows_line_up_with_their_truth_and_the_full_size_reference(tmp_path):
     write_camerafusion(tmp_path, flight(1, (448, 256)))
     clip, rng = Footage.find([tmp_path]).videos[0], np.random.default_rng(0)
-    for low, _, targets in geometry_scenes.real(rng, clip, (40, 32), 1, reduced=True):
+    for low, *_, targets in geometry_scenes.real(rng, clip, (40, 32), 1, reduced=True):
         truth, valid = targets["truth"].astype(float), targets["texture_valid"][..., 0] > 0
         assert np.abs(truth.reshape(32, 40, 16, 3).mean(2) - low).mean() < 3
         assert np.abs(truth - targets["texture"])[valid].mean() < 4

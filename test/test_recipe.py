@@ -51,7 +51,7 @@ def test_a_written_recipe_reads_back(tmp_path):
         ("rate: 0,001", "use a number"),
         ("rate: .nan", "use a number"),
         ("crop: 130", "multiple of 4"),
-        ("model: big", "lite or hstrnet"),
+        ("model: big", "lite or lite-large"),
         ("rotation: 10", "--model hstrnet"),
         ("epochs: 2", "--data"),
         ("settings: b", "variant: full"),

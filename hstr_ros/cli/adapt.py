@@ -62,7 +62,7 @@ def run(args: argparse.Namespace) -> None:
     deadline = time.monotonic() + 60 * args.minutes
     if args.model not in MODELS:
         raise HstrError(
-            f"{args.model} cannot be adapted: use --model {' or '.join(MODELS)}, "
+            f"{args.model} cannot be adapted: use --model {', '.join(MODELS)}, "
             "or fine-tune it on sharp footage with `hstr train --weights`"
         )
     try:

@@ -45,7 +45,7 @@ def find_weights(model: str, path: str | Path | None) -> Weights:
     For hstrnet it may also be a folder with the authors' four files.
     """
     if model not in MODELS:
-        raise HstrError(f"there is no model {model!r}: use {' or '.join(MODELS)}")
+        raise HstrError(f"there is no model {model!r}: use one of {', '.join(MODELS)}")
     if not path and model == "hstrnet":
         raise HstrError(
             "hstrnet has no weights of its own: set weights to a folder with the four files that "
