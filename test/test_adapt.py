@@ -175,7 +175,10 @@ def test_ctrl_c_leaves_nothing(bag, tmp_path, monkeypatch, capsys):
 
 @pytest.mark.parametrize(
     "frames, flags, cause",
-    [(8, [], "too few references"), (2, ["--model", "hstrnet"], "use --model lite, lite-large, geometry")],
+    [
+        (8, [], "too few references"),
+        (2, ["--model", "hstrnet"], "use --model lite, lite-large, geometry"),
+    ],
 )
 def test_what_cannot_be_adapted_is_refused(tmp_path, capsys, frames, flags, cause):
     bag = write_bag(tmp_path / "bag", pictures(frames), truth=None)

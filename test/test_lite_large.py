@@ -142,6 +142,13 @@ def test_a_reset_or_a_cut_leaves_nothing_of_the_past():
     assert rms(fuser.fuse(other, len(TRUTHS) / 30).image, alone) < 0.3
 
 
+def test_a_reference_may_stop_short_of_two_edges():
+    fuser = large()
+    fuser.add_reference(TRUTHS[0][:238, :380], 0, homography=ALIGNED)
+    frame, decibels = fuse(fuser, 0)
+    assert frame.fused and decibels > 5
+
+
 @pytest.mark.parametrize("size", [(1, 1), (3, 2), (37, 5)])
 def test_any_size_works(size):
     fuser, full = large(), (4 * size[0], 4 * size[1])

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hstr_ros import Fuser
-from hstr_ros.backends import openvino
+from hstr_ros.backends import lanes, openvino
 from hstr_ros.backends.base import TUNE_AT
 from hstr_ros.fusion.rehearsal import pan
 from hstr_ros.fusion.tiles import cut_in_pairs
@@ -30,10 +30,10 @@ def test_pairs_of_tiles_have_one_size_and_keep_each_pixel_once(long, short, upri
 @pytest.mark.parametrize(("scale", "area"), [(4, 16_000), (3, 1500)])
 def test_tiles_leave_no_seam(scale, area, monkeypatch):
     scene = (111, 67), 0.8, True
-    monkeypatch.setattr(openvino, "_LEAST_TILED", 10**9)
+    monkeypatch.setattr(lanes, "_LEAST_TILED", 10**9)
     wholes = fly(Fuser(backend="openvino", scale=scale), *scene)
-    monkeypatch.setattr(openvino, "_LEAST_TILED", 1)
-    monkeypatch.setattr(openvino, "_TILE_AREA", area)
+    monkeypatch.setattr(lanes, "_LEAST_TILED", 1)
+    monkeypatch.setattr(lanes, "_TILE_AREA", area)
     fuser = Fuser(backend="openvino", scale=scale)
     for _ in range(TUNE_AT):  # the last time with programs for the tiles' size
         for tiled, whole in zip(fly(fuser, *scene), wholes):

@@ -6,13 +6,11 @@ import os
 import sys
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import partial
-from typing import TYPE_CHECKING, Any, Callable, Mapping, NamedTuple
-
-import numpy as np
+from typing import TYPE_CHECKING, Any, Mapping, NamedTuple
 
 from hstr_ros.backends.base import TUNE_AT, Backend
+from hstr_ros.backends.lanes import Lanes, tiles_for
 from hstr_ros.backends.precision import split_by_precision
-from hstr_ros.fusion.tiles import Box, cut_in_pairs
 from hstr_ros.weights import FOREIGN, Weights
 
 if TYPE_CHECKING:
@@ -35,8 +33,17 @@ _FIXED_AXES = "height", "width"
 # stack, and the next signal, such as Ctrl-C, is then a segmentation fault.
 _CORE = ov.Core()
 _CORES = _CORE.get_property("CPU", "RANGE_FOR_STREAMS")[1]
-# Each core takes whole tiles, which stay in its cache, and waits for no other between operators.
-_LEAST_TILED, _TILE_AREA, _MARGIN = 6000, 16_000, 4  # low pixels
+
+
+def _compile(model: bytes, shapes: Mapping[int, Any], half: bool, lanes: int) -> Any:
+    source = _CORE.read_model(model)
+    source.reshape(dict(shapes))
+    config = {
+        "INFERENCE_PRECISION_HINT": "bf16" if half else "f32",
+        "ENABLE_CPU_PINNING": False,  # or every node on the computer would get the same cores
+        "INFERENCE_NUM_THREADS": _CORES // lanes if lanes > 1 else 0,  # 0 leaves it to OpenVINO
+    }
+    return _CORE.compile_model(source, "CPU", config)
 
 
 class Stage(NamedTuple):
@@ -56,22 +63,15 @@ class Program:
         self._stages = []
         shapes: dict[str, Any] = {}
         for part, in_half in split_by_precision(model) if half else [(model, False)]:
-            # Pinning would tie the threads of every node on the computer to the same cores.
-            config = {
-                "INFERENCE_PRECISION_HINT": "bf16" if in_half else "f32",
-                "ENABLE_CPU_PINNING": False,
-                "INFERENCE_NUM_THREADS": _CORES // lanes,
-            }
-            source = _CORE.read_model(part.SerializeToString())
             inputs, outputs = ([p.name for p in x] for x in (part.graph.input, part.graph.output))
             # ONNX loses track of sizes, and OpenVINO optimizes far less without them.
-            source.reshape({n: shapes[name] for n, name in enumerate(inputs) if name in shapes})
-            shapes.update(zip(outputs, (port.partial_shape for port in source.outputs)))
-            # OpenVINO's own streams would hand each run to another thread and back.
+            known = {number: shapes[name] for number, name in enumerate(inputs) if name in shapes}
+            build = partial(_compile, part.SerializeToString(), known, in_half, lanes)
+            # A copy for each lane: OpenVINO's streams would hand every run to a thread and back.
             with ThreadPoolExecutor(lanes) as pool:
-                copies = pool.map(
-                    _CORE.compile_model, *([x] * lanes for x in (source, "CPU", config))
-                )
+                others = [pool.submit(build) for _ in range(1, lanes)]
+                copies = [build(), *(other.result() for other in others)]
+            shapes.update(zip(outputs, (port.partial_shape for port in copies[0].outputs)))
             self._stages.append(Stage([x.create_infer_request() for x in copies], inputs, outputs))
 
     def run(self, inputs: Mapping[str, Any], lane: int = 0) -> dict[str, Any]:
@@ -90,9 +90,7 @@ class Tuning:
     def __init__(self, sizes: dict[str, int], tiled: bool) -> None:
         self.sizes, self.runs = sizes, 0
         self.program: Future[Program] | None = None
-        size = sizes.get("width", 0), sizes.get("height", 0)
-        tiled = tiled and size[0] * size[1] >= _LEAST_TILED
-        self.tiles = cut_in_pairs(size, _TILE_AREA, _MARGIN) if tiled else []
+        self.tiles = tiles_for((sizes["width"], sizes["height"])) if tiled else []
 
 
 class OpenVino(Backend):
@@ -104,7 +102,7 @@ class OpenVino(Backend):
         self._axes: dict[str, dict[str, tuple[str, int]]] = {}  # where to read each fixed size
         self._tunings: dict[str, Tuning] = {}
         self._crops: dict[str, Crop] = {}
-        self._compiler, self._lanes = ThreadPoolExecutor(1), ThreadPoolExecutor(_CORES)
+        self._compiler, self._lanes = ThreadPoolExecutor(1), Lanes(_CORES)
         self.note = "openvino on the CPU" + ", with bfloat16 convolutions" * self._half
 
     def allow_tiles(self, graph: str, crop: Crop) -> None:
@@ -140,34 +138,14 @@ class OpenVino(Backend):
             self.warm(graph)
             program = self._programs[graph]
         if tuning.tiles:
-            return self._run_tiles(program, tuning, partial(self._crops[graph], inputs))
+            crop = partial(self._crops[graph], inputs)
+            return self._lanes.run(
+                lambda box, lane: program.run(crop(box), lane), tuning.tiles, program.lanes
+            )
         return {name: value.copy() for name, value in program.run(inputs).items()}
 
     def wait(self) -> None:
         wait([tuning.program for tuning in self._tunings.values() if tuning.program])
-
-    def _run_tiles(
-        self, program: Program, tuning: Tuning, crop: Callable[[Box], Mapping[str, Any]]
-    ) -> dict[str, Any]:
-        waiting, width, height = iter(tuning.tiles), tuning.sizes["width"], tuning.sizes["height"]
-        wholes: dict[str, np.ndarray] = {}
-
-        def work(lane: int) -> None:
-            for tile in waiting:
-                for name, value in program.run(crop(tile.box), lane).items():
-                    part = value[0, 0] if value.shape[1] == 1 else value[0]
-                    scale = len(part) // tile.box.height
-                    shape = scale * height, scale * width, *part.shape[2:]
-                    tile.paste(part, wholes.setdefault(name, np.empty(shape, part.dtype)), scale)
-
-        others = [self._lanes.submit(work, lane) for lane in range(1, program.lanes)]
-        try:
-            work(0)
-        finally:
-            wait(others)  # or the next run would find their requests busy
-        for other in others:
-            other.result()
-        return {name: x[None] if x.ndim == 3 else x[None, None] for name, x in wholes.items()}
 
     def _tune(self, graph: str, tuning: Tuning) -> Program:
         model = self.weights.graph(graph)

@@ -69,7 +69,8 @@ class Source:
     def grey(self) -> np.ndarray:
         """Over the enlarged low frame, so that the flow meets no false edge."""
         sharp, low = cv2.cvtColor(self.prepared.sharp, cv2.COLOR_BGR2GRAY), self.prepared.low
-        if np.allclose(self._to_laid, np.eye(3)) and self.prepared.origin is None:
+        whole = size_of(sharp) == self._size and self.prepared.origin is None
+        if whole and np.allclose(self._to_laid, np.eye(3)):
             return sharp
         under = cv2.resize(low.grey, self._size, interpolation=cv2.INTER_CUBIC)
         reach = cv2.warpPerspective(

@@ -15,7 +15,7 @@ from hstr_ros.errors import HstrError
 SHIPPED = "shipped"  # as `weights`: the ones that come with the package
 _MODEL_DEFAULTS: dict[str, dict[str, Any]] = {
     "lite": {},
-    "lite-large": {"crop": 96, "steps": 34_000, "rate": 2e-3},
+    "lite-large": {"crop": 96, "rate": 2e-3},
     "hstrnet": {"crop": 128, "optimizer": "adam", "rate": 3e-4},
     "geometry": {"crop": 128, "steps": 5000, "rate": 2e-3},
 }
