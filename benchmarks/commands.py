@@ -8,7 +8,6 @@ The last rows set `hstr fuse`'s time for a frame against the Fuser's own, on the
 from __future__ import annotations
 
 import argparse
-import contextlib
 import io
 import subprocess
 import sys
@@ -62,7 +61,8 @@ def frame_times(bag: Path, max_delay: float) -> tuple[float, float]:
         return 1000 * float(np.diff(ends[WARM_UP:]).mean())
 
     out = bag.with_name(f"delay{max_delay}.out")
-    with patch.object(playback, "fuse_pictures", timed), contextlib.redirect_stdout(io.StringIO()):
+    quiet = patch.multiple(sys, stdout=io.StringIO(), stderr=io.StringIO())
+    with patch.object(playback, "fuse_pictures", timed), quiet:
         cli.main(["fuse", str(bag), "--out", str(out), "--max-delay", str(max_delay)])
     command = mean()
     with open_bag(bag) as opened:

@@ -39,6 +39,7 @@ def plot(points: dict[str, tuple[float, float]], times: dict[str, float], path: 
     least = min(milliseconds for milliseconds, _ in points.values())
     axes.set(xscale="log", xlabel="ms a frame at {}×{}".format(*SIZE), ylabel="PSNR, dB")
     axes.set_xlim(least / 2, 1.4 * max(times.values()))
+    axes.margins(y=0.08)
     axes.xaxis.set_major_formatter("{x:g}")
     with rc_context({"svg.fonttype": "none"}):
         figure.savefig(path)
