@@ -65,7 +65,10 @@ def test_the_large_image_profile_keeps_the_network():
     used = {each.text for each in profile.iterfind(".//{*}userTransports/{*}transport_id")}
     assert used == {transports[kind].findtext("{*}transport_id") for kind in ("SHM", "UDPv4")}
     assert int(transports["SHM"].findtext("{*}segment_size")) > 10 * 1920 * 1080 * 3
-    assert profile.find(".//{*}interfaceWhiteList") is profile.find(".//{*}builtin") is None
+    assert profile.find(".//{*}interfaceWhiteList") is None
+    # Locators or peers would turn multicast discovery off.
+    changed = {each.tag.partition("}")[2] for each in profile.iterfind(".//{*}builtin//*")}
+    assert changed == {"discovery_config", "leaseAnnouncement", "sec", "nanosec"}
 
 
 def test_the_install_has_the_command_and_the_weights(tmp_path):
