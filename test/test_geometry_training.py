@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from dataset_layouts import flight, write_camerafusion, write_frames, write_realmcvsr
+from torch import distributed
 
 from hstr_ros import HstrError
 from hstr_ros.cli import main
@@ -116,3 +117,19 @@ def test_the_papers_rate_falls_on_a_cosine():
 def test_a_wrong_recipe_names_the_remedy(flags, remedy):
     with pytest.raises(HstrError, match=remedy):
         new_network(make_recipe(None, {**SMALL, **flags}))
+
+
+def test_the_third_cameras_matcher_learns_with_shared_gradients(tmp_path, monkeypatch):
+    """Sharing takes a parameter as unused unless the network returns something made from it."""
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    write_realmcvsr(tmp_path, flight(1, (448, 256)), ["train"])
+    recipe = make_recipe(None, {**SMALL, "batch": 1, "stage": "third-camera", "weights": "shipped"})
+    task = GeometryTask(recipe, Footage.find([tmp_path]), [0])
+    distributed.init_process_group("gloo", store=distributed.HashStore(), rank=0, world_size=1)
+    try:
+        trainer = Trainer(new_network(recipe), recipe, Team(torch.device("cpu"), size=2))
+        for _ in range(2):
+            trainer.learn(task.loss, task.batch())
+    finally:
+        distributed.destroy_process_group()
+    assert trainer.step == 2

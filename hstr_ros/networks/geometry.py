@@ -6,7 +6,7 @@ the low frame's size. `fusion.geometry_inputs` describes what it reads.
 
 from __future__ import annotations
 
-from typing import Mapping
+from typing import Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -77,8 +77,9 @@ class Geometry(Staged):
         self.third_matcher, self.third_gate = EnhancedMatcher(), Gate(width, 1)
         self.third_gate.silence()  # until its own stage of training
 
-    def forward(self, tile: Mapping[str, Tensor], patches: list[Tensor] | None = None) -> Tensor:
-        """`patches` gains those of a third camera's matcher, if `tile` has one."""
+    def forward(self, tile: Mapping[str, Tensor]) -> tuple[Tensor, Sequence[Tensor]]:
+        """The output's cells, and the patches of a third camera's matcher if `tile` has one."""
+        patches: Sequence[Tensor] = ()
         low, base = planes(tile["low"]), planes(tile["base"])
         hints, padded = tile["hints"].permute(0, 3, 1, 2), pad_edge(low)
         blur = 0 * padded[:, :1] + tile["blur"].view(-1, 1, 1, 1) / 3
@@ -88,11 +89,9 @@ class Geometry(Staged):
             x = self._second_camera(x, low, tile)
         if "third_sheet" in tile:
             sheet = self._sheet(tile, "third_")
-            places, confidence, found = self.third_matcher(low, sheet.view, sheet.valid)
-            if patches is not None:
-                patches += found
+            places, confidence, patches = self.third_matcher(low, sheet.view, sheet.valid)
             x = self.third_gate(x, take(sheet.features, places), confidence)
-        return base + 0.25 * self.body(x, hints[:, :_PLACES]).float()
+        return base + 0.25 * self.body(x, hints[:, :_PLACES]).float(), patches
 
     def _sheet(self, tile: Mapping[str, Tensor], prefix: str = "") -> Sheet:
         view, valid = planes(tile[f"{prefix}view"]), tile[f"{prefix}valid"].permute(0, 3, 1, 2)

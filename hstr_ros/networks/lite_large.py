@@ -105,7 +105,7 @@ class LiteLarge(Staged):
         }
         return {**super().graphs(), "locate": Graph(self, _locate, inputs, ["shift"])}
 
-    def forward(self, tile: Mapping[str, Tensor]) -> Tensor:
+    def forward(self, tile: Mapping[str, Tensor]) -> tuple[Tensor, Sequence[Tensor]]:
         low, base = planes(tile["low"]), planes(tile["base"])
         misfits, hints = (tile[name].permute(0, 3, 1, 2) for name in ("misfits", "hints"))
         surprise = torch.log((misfits - local_mean(misfits, 5)).abs() + 0.3)
@@ -115,4 +115,4 @@ class LiteLarge(Staged):
         differences = [2 * (base - enlarge_by_convolution(pad_edge(low), CELL))]
         for number in range(COUNT):
             differences.append((planes(tile[f"candidate{number}"]) - base) * (UNIT / _LEVELS))
-        return base + self.stage(torch.cat(told, 1), differences).float() * (_LEVELS / UNIT)
+        return base + self.stage(torch.cat(told, 1), differences).float() * (_LEVELS / UNIT), ()

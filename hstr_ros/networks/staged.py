@@ -14,7 +14,11 @@ from hstr_ros.networks.lite import Lite, Pixels
 
 
 class Staged(Network):
-    """`forward` takes a tile, as `fusion.stage.Inputs` cuts it, and returns the output's cells."""
+    """`forward` takes a tile, as `fusion.stage.Inputs` cuts it.
+
+    It returns the output's cells, and whatever else a loss needs: training on several processes
+    follows only what is returned.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -38,5 +42,5 @@ class Staged(Network):
         return graphs
 
     def _refine(self, names: Sequence[str], *values: Tensor) -> tuple[Tensor, Tensor]:
-        cells = self.forward(dict(zip(names, values)))
+        cells, _ = self.forward(dict(zip(names, values)))
         return self.pixels(cells, CELL), cells.mean((2, 3))  # 8-bit pixels would hide a NaN

@@ -195,7 +195,7 @@ class StageLesson(Lesson):
         return {name: torch.from_numpy(value) for name, value in piece.crop(box).items()}
 
     def _held_out_loss(self, network: nn.Module, batch: Batch) -> Tensor:
-        return self._cells_loss(network(batch), batch)
+        return self._cells_loss(network(batch)[0], batch)
 
     def _cells_loss(self, cells: Tensor, batch: Batch) -> Tensor:
         return _masked_loss(cells - planes(batch["truth"]), batch["usable"].permute(0, 3, 1, 2))

@@ -70,8 +70,7 @@ class GeometryTask(StageTask):
             yield from found
 
     def loss(self, network: nn.Module, batch: Batch) -> Tensor:
-        patches: list[Tensor] = []
-        cells = network(batch, patches)
+        cells, patches = network(batch)
         truth, stage = planes(batch["truth"]), self.recipe.stage
         if stage == ADAPTATION:
             low, blur = planes(batch["low"]) * (UNIT / 255), float(batch["blur"].median())
@@ -105,7 +104,7 @@ def _texture(batch: Batch) -> tuple[Tensor, Tensor]:
     return picture(planes(batch["texture"])), valid
 
 
-def _triplet(patches: list[Tensor], batch: Batch) -> Tensor:
+def _triplet(patches: tuple[Tensor, Tensor], batch: Batch) -> Tensor:
     places = pixel_grid(patches[0]) + batch["third_flow"].permute(0, 3, 1, 2)
     valid = sample(batch["third_valid"].permute(0, 3, 1, 2), places, "zeros")
-    return losses.triplet_loss(patches[0], patches[1], places, valid > 0.99)
+    return losses.triplet_loss(*patches, places, valid > 0.99)

@@ -71,12 +71,13 @@ class StageTask:
         }
 
     def loss(self, network: nn.Module, batch: Batch) -> Tensor:
-        return psnr_loss(network(batch) - planes(batch["truth"]), batch["lone"].permute(0, 3, 1, 2))
+        cells, _ = network(batch)
+        return psnr_loss(cells - planes(batch["truth"]), batch["lone"].permute(0, 3, 1, 2))
 
     def pictures(self, network: nn.Module, batch: Batch) -> list[Tensor]:
         """Bicubic, the output and the truth, each N x 3 x H x W from 0 to 1."""
         plain = F.interpolate(planes(batch["low"]), scale_factor=CELL, mode="bicubic")
-        return [plain * (UNIT / 255), picture(network(batch)), picture(planes(batch["truth"]))]
+        return [plain * (UNIT / 255), picture(network(batch)[0]), picture(planes(batch["truth"]))]
 
 
 def picture(cells: Tensor) -> Tensor:
