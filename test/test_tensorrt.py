@@ -225,6 +225,20 @@ order.wait()
     eventually(lambda: not alive(builder))
 
 
+def test_a_build_starts_without_a_fork_which_could_hang_a_frame(cuda):
+    script = f"""
+import ctypes
+from hstr_ros import Fuser
+fuser, libc = Fuser(backend="tensorrt"), ctypes.CDLL(None)
+libc["__register_atfork"](libc.abort, None, None, None)
+order = fuser.backend.order({GRAPH!r}, {LOW_SIZE})
+order.wait()
+assert order.engine, order.failure
+"""
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
+    assert subprocess.run([sys.executable, "-c", script], env=environment).returncode == 0
+
+
 def test_auto_takes_cuda_where_torch2trt_cannot_work(cuda, monkeypatch):
     monkeypatch.setenv("STANDIN_TENSORRT", "11.0.0")
     note = open_fuser("auto").backend_note

@@ -14,6 +14,14 @@ from hstr_ros.backends.tensorrt.engine import Engine
 from hstr_ros.errors import HstrError
 
 _ONE_AT_A_TIME = threading.Lock()  # a builder takes gigabytes, and times its kernels
+# Before 3.10, Python forks if it is to close a child's files or give it a session. A fork stops
+# OpenBLAS's threads, and a frame that waits for them then waits for ever. So the child does both.
+_START = f"""
+import os, runpy
+os.setsid()  # Ctrl-C is for the parent to act on
+os.closerange(3, 2**16)
+runpy.run_module("{__package__}.builder", run_name="__main__")
+"""
 
 
 class Order:
@@ -62,12 +70,12 @@ class Order:
         log.parent.mkdir(parents=True, exist_ok=True)
         with log.open("wb") as output:
             self._process = subprocess.Popen(
-                [sys.executable, "-u", "-m", f"{__package__}.builder", str(os.getpid())],
+                [sys.executable, "-u", "-c", _START, str(os.getpid())],
                 stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=output,
                 env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
-                start_new_session=True,  # Ctrl-C is for this process to act on
+                close_fds=False,
             )
         if self._cancelled:
             self._process.kill()
