@@ -1,7 +1,8 @@
 """The one form of shipped and trained weights: a NumPy archive, which loads without running code.
 
 It holds `header` (JSON: format, model, settings), `tensor/NAME` (the PyTorch module's state) and
-`graph/NAME` (ONNX for any image size, whose parameters are those tensors).
+`graph/NAME` (ONNX for any image size, whose parameters are those tensors), and may hold
+`range/NAME`.
 """
 
 from __future__ import annotations
@@ -9,7 +10,7 @@ from __future__ import annotations
 import json
 import zipfile
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Mapping
 
@@ -33,6 +34,8 @@ class Weights:
     settings: dict[str, Any]  # the module's arguments
     tensors: dict[str, np.ndarray]
     graphs: dict[str, bytes]
+    # By a kernel's name, how large each channel of its input gets. With these it may run in 8 bits.
+    ranges: dict[str, np.ndarray] = field(default_factory=dict)
 
     @classmethod
     def load(cls, path: Path) -> Weights:
@@ -51,13 +54,14 @@ class Weights:
             raise HstrError(f"{path} is damaged or not weights ({error}): {remedy}") from None
         if version not in (1, FORMAT):
             raise HstrError(f"{path} has weights format {version}, not {FORMAT}: update hstr_ros")
-        tensors, graphs = (
+        tensors, blobs, ranges = (
             {name[len(kind) :]: value for name, value in arrays.items() if name.startswith(kind)}
-            for kind in ("tensor/", "graph/")
+            for kind in ("tensor/", "graph/", "range/")
         )
-        if not all(np.isfinite(tensor).all() for tensor in tensors.values()):
+        if not all(np.isfinite(tensor).all() for tensor in (*tensors.values(), *ranges.values())):
             raise HstrError(f"{path} holds values that are not finite: train again at a lower rate")
-        weights = cls(model, settings, tensors, {name: g.tobytes() for name, g in graphs.items()})
+        graphs = {name: blob.tobytes() for name, blob in blobs.items()}
+        weights = cls(model, settings, tensors, graphs, ranges)
         return _with_carrying(weights) if lacks_carrying(tensors) else weights
 
     def save(self, path: Path) -> None:
@@ -65,6 +69,7 @@ class Weights:
         blobs = {"header": header.encode(), **{f"graph/{n}": g for n, g in self.graphs.items()}}
         arrays: dict[str, Any] = {f"tensor/{name}": value for name, value in self.tensors.items()}
         arrays.update((name, np.frombuffer(blob, np.uint8)) for name, blob in blobs.items())
+        arrays.update((f"range/{name}", value) for name, value in self.ranges.items())
         with path.open("wb") as file:
             np.savez_compressed(file, **arrays)
 
@@ -94,17 +99,6 @@ def add_carrying(tensors: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _with_carrying(old: Weights) -> Weights:
-    """The shipped graphs serve any parameters, but for one mean over all the channels."""
-    import onnx
-
-    shipped, graphs = Weights.load(SHIPPED / "lite.npz"), {}
-    width = len(old.tensors[_EVIDENCE[0]])
-    mean = onnx.numpy_helper.from_array(np.full((1, width, 1, 1), 1 / width, np.float32))
-    for name, blob in shipped.graphs.items():
-        model = onnx.load_from_string(blob)
-        for node in model.graph.node:
-            for value in node.attribute:
-                if list(value.t.dims) == [1, shipped.settings["width"], 1, 1]:
-                    value.t.CopyFrom(mean)
-        graphs[name] = model.SerializeToString()
+    """The shipped graphs serve parameters of any width."""
+    graphs = Weights.load(SHIPPED / "lite.npz").graphs
     return Weights(old.model, old.settings, add_carrying(old.tensors), graphs)

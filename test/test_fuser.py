@@ -23,6 +23,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hstr_ros import Fuser, HstrError
+from hstr_ros.backends.base import TUNE_AT
 from hstr_ros.fusion.camera import MAX_REFERENCES
 from hstr_ros.images import bicubic, resize_matrix, size_of
 from hstr_ros.registration.geometry import translation
@@ -101,7 +102,7 @@ def test_without_a_reference_it_upscales_and_says_so(fuser):
 @pytest.mark.parametrize("homography", [None, ALIGNED])
 @pytest.mark.parametrize("wrong", [ELSEWHERE, np.zeros_like(ELSEWHERE), NEGATIVE])
 def test_a_wrong_reference_is_the_same_as_none(fuser, wrong, homography):
-    alone = fuser.fuse(LOWS[0], 0).image
+    *_, alone = (fuser.fuse(LOWS[0], 0).image for _ in range(TUNE_AT))
     fuser.reset()
     fuser.add_reference(wrong, 0, homography=homography)
     for stamp in range(4):

@@ -30,7 +30,7 @@ class Watch(torch.overrides.TorchFunctionMode):
     def __torch_function__(self, function, types, args=(), kwargs=None):
         name = function.__name__
         if name in MAY_USE_TF32 and not self.depth:
-            self.faults.append(f"{name} may round to TF32: use sampling.convolve or multiply")
+            self.faults.append(f"{name} may round to TF32: use sampling.convolve")
         if name in ("tensor", "as_tensor", "new_tensor") or any(
             isinstance(x, torch.Tensor) and x.is_cpu for x in args
         ):
@@ -86,11 +86,10 @@ def test_the_gpus_branches_compute_the_same():
         is_cpu = False
 
     torch.manual_seed(0)
-    a, b, kernel = torch.randn(2, 3, 2), torch.randn(2, 2, 50), torch.randn(4, 2, 1, 5)
+    kernel = torch.randn(4, 2, 1, 5)
     image, values = torch.randn(1, 2, 9, 11), np.arange(6).reshape(2, 3).T / 7
     moved = image.as_subclass(OnGpu)
     for on_gpu, on_cpu in (
-        (sampling.multiply(a, b.as_subclass(OnGpu)), a @ b),
         (sampling.convolve(moved, kernel, (0, 2)), sampling.convolve(image, kernel, (0, 2))),
         (sampling.constant(values, moved), sampling.constant(values, image)),
     ):

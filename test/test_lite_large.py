@@ -26,9 +26,10 @@ from gpu_support import STANDINS, open_fuser, rms, stand_in_gpu
 from gpu_support import fly as fly_each_way
 
 from hstr_ros.cli import main
-from hstr_ros.fusion import candidates
-from hstr_ros.fusion.stage import to_cells
-from hstr_ros.images import bicubic, resize_matrix
+from hstr_ros.fusion import candidates, optics
+from hstr_ros.fusion.fine_flow import to_grey
+from hstr_ros.fusion.stage import flip, to_cells
+from hstr_ros.images import bicubic, resize_matrix, to_unit_square
 
 MODEL = "lite-large"
 
@@ -66,6 +67,25 @@ def test_another_scene_is_flagged_and_earlier_frames_still_help():
         assert not any(frame.fused for frame, _ in frames)
         gains.append(frames[-1][1])
     assert gains[1] > gains[0] + 0.15
+
+
+def test_the_refiner_finds_a_shift_that_the_coarse_flow_missed():
+    soft = to_grey(optics.soften(TRUTHS[0], 0))
+    low = to_grey(bicubic(np.roll(TRUTHS[0], (1, -2), (0, 1)), LOW_SIZE))
+    inputs = {
+        "low_grey": low[None, None],
+        "soft": soft[None, None],
+        "flow": np.zeros((1, *low.shape, 2), np.float32),
+        "homography": to_unit_square(LOW_SIZE).astype(np.float32)[None],
+    }
+    flow = large().backend.run("locate", inputs)["refined"][0, 4:-4, 4:-4]
+    assert np.median(np.abs(flow - (0.5, -0.25))) < 0.02
+
+
+@pytest.mark.parametrize("axes", [(), (0,), (1,), (0, 1)], ids=str)
+def test_flipped_cells_are_those_of_the_flipped_picture(axes):
+    assert np.array_equal(flip(to_cells(TRUTHS[0]), axes), to_cells(np.flip(TRUTHS[0], axes)))
+    assert np.array_equal(flip(LOWS[0][None], axes)[0], np.flip(LOWS[0], axes))
 
 
 def test_each_candidate_lines_up_with_the_truth(monkeypatch):
@@ -159,7 +179,7 @@ def test_any_size_works(size):
         assert frame.image.shape == truth.shape and "failed" not in frame.reason
 
 
-@pytest.mark.parametrize("output", ["level", "shift"])
+@pytest.mark.parametrize("output", ["level", "refined"])
 def test_nan_is_flagged_and_is_not_carried_on(output, monkeypatch):
     fuser = large()
     fuser.add_reference(TRUTHS[0], 0, homography=ALIGNED)

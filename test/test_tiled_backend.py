@@ -1,6 +1,8 @@
 """OpenVINO runs `lite` in tiles, one on each core, and compiles it for their size."""
 
 import threading
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hstr_ros import Fuser
-from hstr_ros.backends import lanes, openvino
+from hstr_ros.backends import lanes, openvino, openvino_program
 from hstr_ros.backends.base import TUNE_AT
 from hstr_ros.fusion.rehearsal import pan
 from hstr_ros.fusion.tiles import cut_in_pairs
@@ -73,3 +75,27 @@ def test_a_live_fuser_goes_on_while_the_model_compiles(monkeypatch):
     allowed.set()
     fuser.backend.wait()
     assert done and rms(fuser.fuse(lows[0], 0).image, before) < 0.5
+
+
+def test_fusers_compile_once_between_them_and_keep_their_own_pictures(monkeypatch):
+    compiled, compile_ = [], openvino_program._compile
+    lows = pan((113, 61), 4, 1.0, False, seed=1)[0]
+
+    def fused(fuser, low):
+        return [fuser.fuse(low, 0).image for _ in range(TUNE_AT + 20)][-1]
+
+    first, second = Fuser(backend="openvino"), Fuser(backend="openvino")
+    wanted = [fused(first, low) for low in lows[:2]]
+    monkeypatch.setattr(openvino_program, "_compile", lambda *x: compiled.append(x) or compile_(*x))
+    with ThreadPoolExecutor(2) as pool:
+        pictures = list(pool.map(fused, (first, second), lows))
+    assert all(map(np.array_equal, pictures, wanted)) and not compiled
+
+
+def test_other_weights_are_compiled_for_themselves():
+    shipped = Fuser(backend="openvino")
+    tensors = dict(shipped.backend.weights.tensors)
+    tensors["trunk.residual.bias"] = tensors["trunk.residual.bias"] + 1
+    other = Fuser(weights=replace(shipped.backend.weights, tensors=tensors), backend="openvino")
+    low = pan((40, 30), 4, 1.0, False, seed=1)[0][0]
+    assert other.fuse(low, 0).image.mean() > shipped.fuse(low, 0).image.mean() + 20

@@ -23,11 +23,12 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from hstr_ros import Fuser
 from hstr_ros.cli import main
+from hstr_ros.fusion.models import MODELS
 from hstr_ros.networks import HSTRNet
 from hstr_ros.networks.hstrnet import VARIANTS
 from hstr_ros.networks.lite import Lite
-from hstr_ros.training import validation
-from hstr_ros.training.batches import TASKS
+from hstr_ros.training import ranges, validation
+from hstr_ros.training.batches import new_task
 from hstr_ros.training.footage import Footage
 from hstr_ros.training.lite_task import LiteTask
 from hstr_ros.training.recipe import Recipe, make_recipe
@@ -51,6 +52,7 @@ def quick(monkeypatch):
     """Leave out the ONNX graphs and most of the validation, which take seconds."""
     monkeypatch.setattr(Lite, "graphs", lambda self: {})
     monkeypatch.setattr(validation, "_BATCHES", 1)
+    monkeypatch.setattr(ranges, "_BATCHES", 1)
     write_frames(Path("data"), flight(1))
 
 
@@ -202,7 +204,7 @@ def test_epochs_count_the_training_list(quick):
     assert saved()["step"] == 3  # two sequences are one batch
 
 
-@pytest.mark.parametrize("model", TASKS)
+@pytest.mark.parametrize("model", MODELS)
 def test_every_layout_feeds_every_model(model):
     write_vimeo(Path("triplet"), 3)
     write_visdrone(Path("VisDrone2019-VID-train"), 0, 2)
@@ -211,9 +213,25 @@ def test_every_layout_feeds_every_model(model):
     write_frames(Path("stills"), flight(1))
     for folder in Path().iterdir():
         footage, _ = Footage.find([folder]).split()
-        batch = TASKS[model](Recipe(model, batch=2, crop=32), footage, [0]).batch()
+        batch = new_task(Recipe(model, batch=2, crop=32), footage, [0]).batch()
         truth = batch["frames" if model == "hstrnet" else "truth"]
         assert truth.shape[model in ("lite", "hstrnet")] == 2 and truth.float().std() > 1
+
+
+def test_the_refiner_learns_alone_and_a_new_stage_gets_the_shipped_one():
+    recipe = make_recipe(None, {"model": "lite-large", "part": "refiner", "batch": 2, "steps": 8})
+    task, trainer = new_task(recipe, Footage(), [0]), Trainer(first_network(recipe), recipe, CPU)
+    before = {name: x.clone() for name, x in trainer.network.state_dict().items()}
+    batch = task.batch()
+    losses = [trainer.learn(task.loss, batch) for _ in range(recipe.steps)]
+    changed = {n for n, x in trainer.network.state_dict().items() if not torch.equal(x, before[n])}
+    assert losses[-1] < losses[0] and changed == {n for n in before if n.startswith("refiner.")}
+    scores = validation.Validation(recipe, Footage(), CPU.device)(trainer.network).scores["psnr"]
+    assert scores["fused"] > scores["bicubic"] + 1
+
+    shipped = Weights.load(SHIPPED / "lite-large.npz").tensors
+    new = first_network(make_recipe(None, {"model": "lite-large"})).state_dict()
+    assert all(np.array_equal(new[name], shipped[name]) for name in changed)
 
 
 def test_hstrnet_crops_follow_the_recipe():
@@ -221,10 +239,10 @@ def test_hstrnet_crops_follow_the_recipe():
     write_pairs(Path("pairs"), [np.full((64, 64, 3), 20 * n, np.uint8) for n in range(7)])
     footage = Footage.find([Path("pairs")])
     recipe = Recipe("hstrnet", batch=40, crop=32, gap=1, rotation=10)
-    truth, low, reference = TASKS["hstrnet"](recipe, footage, [0]).batch()["frames"].int()
+    truth, low, reference = new_task(recipe, footage, [0]).batch()["frames"].int()
     assert torch.equal(2 * low, truth) and (reference - truth).unique().tolist() == [-20, 20]
     recipe = replace(recipe, settings={"variant": "interp"})
-    truth, *given = TASKS["hstrnet"](recipe, footage, [0]).batch()["frames"].int()
+    truth, *given = new_task(recipe, footage, [0]).batch()["frames"].int()
     expected = truth // 2, truth - 20, truth + 20, truth // 2 - 10, truth // 2 + 10
     assert all(map(torch.equal, given, expected))
 
@@ -234,7 +252,7 @@ def test_each_hstrnet_variant_learns(variant):
     write_vimeo(Path("vimeo"), 3)
     settings = {"variant": variant}
     recipe = Recipe("hstrnet", settings, steps=2, batch=1, crop=32, optimizer="adam", rate=1e-6)
-    task = TASKS["hstrnet"](recipe, Footage.find([Path("vimeo")]), [0])
+    task = new_task(recipe, Footage.find([Path("vimeo")]), [0])
     torch.manual_seed(0)
     trainer, batch = (
         Trainer(HSTRNet(variant), replace(recipe, precision="float32"), CPU),

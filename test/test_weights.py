@@ -17,7 +17,7 @@ def test_saved_weights_open_whole(tmp_path):
     weights.save(tmp_path / "weights.npz")
     again = Weights.load(tmp_path / "weights.npz")
     assert (again.model, again.settings, again.graphs) == ("lite", weights.settings, weights.graphs)
-    np.testing.assert_equal(again.tensors, weights.tensors)
+    np.testing.assert_equal((again.tensors, again.ranges), (weights.tensors, weights.ranges))
 
 
 def test_the_shipped_weights_load_into_the_module_and_export_again():

@@ -12,23 +12,17 @@ errs in another way:
 
 from __future__ import annotations
 
-from dataclasses import replace
-from functools import cached_property
-from typing import NamedTuple
-from weakref import WeakKeyDictionary
-
 import cv2
 import numpy as np
 
-from hstr_ros.backends import Backend
 from hstr_ros.fusion import optics
 from hstr_ros.fusion.fine_flow import in_cells, sample, to_grey
 from hstr_ros.fusion.flow import Flow
 from hstr_ros.fusion.history import Low
 from hstr_ros.fusion.optics import CELL
-from hstr_ros.fusion.reference import SEEN, Prepared
-from hstr_ros.fusion.stage import CELLS, Planes, lay, to_cells
-from hstr_ros.images import resize_matrix, size_of, to_unit_square
+from hstr_ros.fusion.sources import Candidate, Source
+from hstr_ros.fusion.stage import CELLS, Planes, to_cells
+from hstr_ros.images import size_of
 from hstr_ros.registration.geometry import pixel_places
 
 COUNT, HINTS = 5, 6
@@ -44,73 +38,9 @@ PORTS = {
 _MOST_AHEAD = 1.5  # of the time between two references, for which their motion is carried on
 
 
-class Candidate(NamedTuple):
-    picture: np.ndarray
-    origin: np.ndarray  # at each low pixel, as `Prepared.origin`
-    places: np.ndarray  # of the low pixels, in the source
-
-
-class Source:
-    """A sharp picture. A flow into it leads to where it lies over its own low frame."""
-
-    def __init__(self, prepared: Prepared) -> None:
-        self.prepared = replace(prepared, tensors=None)
-        self._low_size = width, height = size_of(prepared.low.grey)
-        self._size = CELL * width, CELL * height
-        self._to_laid = resize_matrix(self._low_size, self._size) @ prepared.to_low
-        self.motions: WeakKeyDictionary[Source, np.ndarray] = WeakKeyDictionary()
-
-    @cached_property
-    def _origin(self) -> np.ndarray:
-        sharp, origin = self.prepared.sharp, self.prepared.origin
-        return np.full(sharp.shape[:2], SEEN, np.uint8) if origin is None else origin
-
-    @cached_property
-    def grey(self) -> np.ndarray:
-        """Over the enlarged low frame, so that the flow meets no false edge."""
-        sharp, low = cv2.cvtColor(self.prepared.sharp, cv2.COLOR_BGR2GRAY), self.prepared.low
-        whole = size_of(sharp) == self._size and self.prepared.origin is None
-        if whole and np.allclose(self._to_laid, np.eye(3)):
-            return sharp
-        under = cv2.resize(low.grey, self._size, interpolation=cv2.INTER_CUBIC)
-        reach = cv2.warpPerspective(
-            self._origin, self._to_laid, self._size, None, cv2.INTER_NEAREST
-        )
-        return cv2.copyTo(lay(sharp, self.prepared.to_low, self._low_size), reach, under)
-
-    @cached_property
-    def _soft(self) -> np.ndarray:
-        return to_grey(self.prepared.soft)[None, None]
-
-    def flow_from(self, low: Low, flow: Flow, backend: Backend) -> np.ndarray:
-        """At full size."""
-        lookup, points = self.prepared.lookup(), pixel_places(self._low_size)
-        inputs = {
-            "low_grey": to_grey(low.image)[None, None],
-            "soft": self._soft,
-            "flow": flow(low.grey, self.prepared.view)[None],
-            "homography": lookup,
-        }
-        shift = backend.run("locate", inputs)["shift"][0]
-        if not np.isfinite(shift).all():
-            raise FloatingPointError
-        places = cv2.perspectiveTransform(points, lookup[0]) + shift
-        to_laid = self._to_laid @ np.linalg.inv(to_unit_square(size_of(self.prepared.soft)))
-        laid = cv2.perspectiveTransform(places, to_laid)
-        return cv2.resize(laid - in_cells(points), self._size)
-
-    def warp(self, flow: np.ndarray, how: int = cv2.INTER_CUBIC) -> Candidate:
-        laid = pixel_places(self._size) + flow
-        places = cv2.perspectiveTransform(laid, np.linalg.inv(self._to_laid))
-        middles = cv2.resize(places, self._low_size)
-        origin = cv2.remap(self._origin, middles, None, cv2.INTER_NEAREST)  # type: ignore[call-overload]
-        return Candidate(sample(self.prepared.sharp, places, how), origin, middles)
-
-
 class Candidates:
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
-        self._coarse, self._fine = Flow(), Flow(stride=4, smoothing=2)
+    def __init__(self) -> None:
+        self._fine = Flow(stride=4, smoothing=2)
 
     def __call__(
         self,
@@ -129,7 +59,7 @@ class Candidates:
         found: dict[int, Candidate] = {}
         hints = np.zeros((*low.grey.shape, HINTS), np.float32)
         if nearest:
-            flow = nearest.flow_from(low, self._coarse, self._backend)
+            flow = nearest.full_flow_from(low)
             found[0] = nearest.warp(flow, cv2.INTER_LANCZOS4)
             grey = cv2.cvtColor(base, cv2.COLOR_BGR2GRAY)
             found[1] = nearest.warp(self._fine(grey, nearest.grey))
@@ -137,12 +67,12 @@ class Candidates:
             hints[..., :2] = np.cos(2 * np.pi * found[0].places)  # resampling blurs between pixels
             hints[..., 2] = np.log1p(abs(age) * 30)
             if second:
-                found[3] = second.warp(second.flow_from(low, self._coarse, self._backend))
+                found[3] = second.warp(second.full_flow_from(low))
                 share = age / (second.prepared.stamp - nearest.prepared.stamp)
                 hints[..., 3] = share = np.clip(share, -_MOST_AHEAD, _MOST_AHEAD)
                 found[2] = nearest.warp(self._carried_on(flow, nearest, second, float(share)))
         if last:
-            found[4] = last.warp(last.flow_from(low, self._coarse, self._backend))
+            found[4] = last.warp(last.full_flow_from(low))
             hints[..., 4:] = np.cos(2 * np.pi * found[4].places)
             motion = (found[4].places - in_cells(pixel_places(size_of(low.grey)))) / CELL
 

@@ -14,9 +14,12 @@ _POINTS = 300
 
 
 class Flow:
-    def __init__(self, stride: int = 3, finest: int = 0, smoothing: int = 0) -> None:
+    def __init__(
+        self, stride: int = 3, finest: int = 0, smoothing: int = 0, steps: int = 12
+    ) -> None:
         """`smoothing` is the rounds of variational refinement, which are slow."""
         self._stride, self._finest, self._smoothing = stride, finest, smoothing
+        self._steps = steps
         self._shape: tuple[int, ...] = ()
 
     def __call__(self, low: np.ndarray, other: np.ndarray) -> np.ndarray:
@@ -30,6 +33,7 @@ class Flow:
             self._shape = low.shape
             self._search = cv2.DISOpticalFlow.create(cv2.DISOpticalFlow_PRESET_ULTRAFAST)
             self._search.setFinestScale(self._finest)
+            self._search.setGradientDescentIterations(self._steps)
             self._search.setPatchStride(self._stride)
             self._search.setVariationalRefinementIterations(self._smoothing)
             self._search.setVariationalRefinementAlpha(30)

@@ -95,7 +95,7 @@ class HstrNetRunner:
     def _source(self, side: Prepared, low: Low) -> Source:
         """A reference as the network takes it, kept for as long as its placement holds."""
         size, low_size = size_of(side.sharp), size_of(low.image)
-        to_low, lookup = resize_matrix(size, low_size), side.lookup()[0]
+        to_low, lookup = resize_matrix(size, low_size), side.lookup[0]
         if separation(side.to_low, to_low, size) < _ALIGNED:
             lookup = to_unit_square(low_size)
         else:

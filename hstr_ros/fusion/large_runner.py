@@ -10,9 +10,10 @@ import numpy as np
 
 from hstr_ros.backends import Backend
 from hstr_ros.fusion import optics
-from hstr_ros.fusion.candidates import Candidates, Source
+from hstr_ros.fusion.candidates import Candidates
 from hstr_ros.fusion.history import SAME_TIME, History, Low
 from hstr_ros.fusion.reference import SEEN, Prepared
+from hstr_ros.fusion.sources import Source, Sources
 from hstr_ros.fusion.stage import Inputs
 from hstr_ros.fusion.staged_runner import StagedRunner
 from hstr_ros.images import resize_matrix, size_of
@@ -32,19 +33,17 @@ class _Memory:
 
 class LargeRunner(StagedRunner):
     def __init__(self, backend: Backend, scale: int) -> None:
-        super().__init__(backend, scale)
-        self._candidates = Candidates(backend)
-        self._sources: WeakKeyDictionary[Prepared, Source] = WeakKeyDictionary()
+        self._candidates, self._sources = Candidates(), Sources(backend)
+        super().__init__(backend, scale, self._sources.flow_into)
         # The Fuser starts a new history when the view changes or time goes back.
         self._memories: WeakKeyDictionary[History, _Memory] = WeakKeyDictionary()
-        for graph in "locate", Inputs.graph:
-            backend.warm(graph)
+        backend.warm(Inputs.graph)
 
     def _correct(
         self, base: np.ndarray, low: Low, sides: Sequence[Prepared], blur: float, history: History
     ) -> np.ndarray:
         memory = self._memories.setdefault(history, _Memory())
-        sources = [self._sources.setdefault(side, Source(side)) for side in sides]
+        sources = list(map(self._sources.of, sides))
         nearest = second = None
         if sources:
             nearest = sources[0]
@@ -60,7 +59,7 @@ class LargeRunner(StagedRunner):
         seen = planes["origins"][..., 0] == SEEN
         kept = picture.copy() if motion is None else _worth_keeping(picture, base, motion, seen)
         to_low = resize_matrix(size_of(kept), size_of(low.image))
-        memory.output = Source(
+        memory.output = self._sources.of(
             Prepared(low.stamp, kept, optics.soften(kept, blur), blur, to_low, low)
         )
         return picture

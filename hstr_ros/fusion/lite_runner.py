@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Mapping, Sequence
+from typing import Any, Callable, Mapping, Sequence
 
 import cv2
 import numpy as np
@@ -12,20 +12,25 @@ from hstr_ros.fusion.backdrop import Backdrop
 from hstr_ros.fusion.flow import Flow
 from hstr_ros.fusion.history import History, Low
 from hstr_ros.fusion.overlap import find_overlap
-from hstr_ros.fusion.reference import SEEN, Prepared
+from hstr_ros.fusion.reference import Prepared
 from hstr_ros.fusion.tiles import Box
 from hstr_ros.registration.geometry import translation
 
 _TAKEN = 0.1  # the least share of a reference's detail that counts towards coverage
 _CORRELATION = 0.2  # another scene gives under 0.1, and strong ripples over 0.3
 _EDGE = 16  # the Laplacian, in grey levels, above which a low pixel shows more than noise
+_ROOMY = 10_000  # low pixels. With fewer the quick flow loses fast cars, and saves little.
+
+FlowInto = Callable[[Prepared, Low], np.ndarray]
 
 
 class LiteRunner:
     carry_every = 0.15
 
-    def __init__(self, backend: Backend, scale: int) -> None:
-        self.backend, self._scale, self._flow = backend, scale, Flow()
+    def __init__(self, backend: Backend, scale: int, flow_into: FlowInto | None = None) -> None:
+        """`flow_into` replaces the coarse flow, for graphs that do not refine it."""
+        self.backend, self._scale, self._flow_into = backend, scale, flow_into
+        self._thorough, self._quick = Flow(), Flow(stride=5, steps=24)
         self._blur = 0.0  # of the last frame
         backend.warm("prepare")
         for graph in map(self._graph, range(3)):
@@ -34,6 +39,9 @@ class LiteRunner:
 
     def _graph(self, sides: int) -> str:
         return f"fuse{sides}_x{self._scale}"
+
+    def _coarse(self, low: Low) -> Flow:
+        return self._thorough if low.grey.size < _ROOMY else self._quick
 
     def backdrop(self, picture: np.ndarray, low: Low) -> Backdrop:
         blur = self._blur
@@ -48,8 +56,9 @@ class LiteRunner:
         for number, side in enumerate(sides):
             if side.tensors is None:
                 side.tensors = self.backend.run("prepare", _images(side), keep=True)
-            flow = self._flow(low.grey, side.view)
-            values = {**side.tensors, "flow": flow[None], "homography": side.lookup()}
+            into = self._flow_into
+            flow = into(side, low) if into else self._coarse(low)(low.grey, side.view)
+            values = {**side.tensors, "flow": flow[None], "homography": side.lookup}
             inputs.update((f"{name}{number}", value) for name, value in values.items())
         outputs = self.backend.run(self._graph(len(sides)), inputs)
         if not np.isfinite(outputs["taken"]).all():
@@ -65,7 +74,7 @@ class LiteRunner:
         count = np.count_nonzero(edges)
         if count < 50 or np.count_nonzero(edges & (taken > 0.4)) > count / 4:
             return True
-        return bool(find_overlap(low.grey, side.view, side.inside, self._flow, _CORRELATION))
+        return bool(find_overlap(low.grey, side.view, side.inside, self._coarse(low), _CORRELATION))
 
     def upscale(self, low: Low, blur: float) -> Any:
         """The picture from no reference, as a batch of one that stays on the backend's device."""
@@ -84,8 +93,7 @@ def _crop(inputs: Mapping[str, Any], box: Box) -> dict[str, Any]:
 
 
 def _images(side: Prepared) -> dict[str, np.ndarray]:
-    origin = np.full(side.sharp.shape[:2], SEEN, np.uint8) if side.origin is None else side.origin
-    images = {"sharp": side.sharp, "soft": side.soft, "origin": origin[..., None]}
+    images = {"sharp": side.sharp, "soft": side.soft, "origin": side.each_origin()[..., None]}
     return {f"{name}_image": np.ascontiguousarray(image[None]) for name, image in images.items()}
 
 

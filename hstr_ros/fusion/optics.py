@@ -34,8 +34,14 @@ def spread(blur: float) -> np.ndarray:
 
 def reduce(image: np.ndarray, blur: float) -> np.ndarray:
     """What the low camera sees of an image at four times its size, as float32."""
-    taps = spread(blur)
-    return cv2.sepFilter2D(image, cv2.CV_32F, taps, taps, anchor=(8, 8))[::CELL, ::CELL]
+    taps, height = spread(blur), len(image[::CELL])
+    padded = cv2.copyMakeBorder(image, 8, 11, 0, 0, cv2.BORDER_DEFAULT)
+    # Only the rows that are kept are computed, from every fourth row at a time.
+    first, *others = (
+        cv2.filter2D(padded[n::CELL], cv2.CV_32F, taps[n::CELL], anchor=(0, 0))[:height]
+        for n in range(CELL)
+    )
+    return cv2.filter2D(sum(others, first), -1, taps[None], anchor=(8, 0))[:, ::CELL]
 
 
 def soften(image: np.ndarray, blur: float, density: float = CELL) -> np.ndarray:

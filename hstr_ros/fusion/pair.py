@@ -73,7 +73,7 @@ class Pair:
         where = np.flatnonzero(self.usable)
         where = where[:: 1 + len(where) // _COLOUR_PIXELS]
         # A common blur hides the difference between the cameras' own, which is not contrast.
-        ours, theirs = (cv2.blur(image, (3, 3)) for image in (self._reduced, self.low.image))
+        ours, theirs = (cv2.blur(image, (5, 5)) for image in (self._reduced, self.low.image))
         return ColourMatch.fit(ours.reshape(-1, 3)[where], theirs.reshape(-1, 3)[where])
 
     def blur(self, matched: np.ndarray) -> tuple[float, float] | None:

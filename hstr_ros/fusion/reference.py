@@ -54,6 +54,10 @@ class Prepared:
         """The same pixels over another frame, to which `motion` leads from its own."""
         return replace(self, to_low=motion @ self.to_low, low=low)
 
+    def each_origin(self) -> np.ndarray:
+        """`origin`, even where all are SEEN."""
+        return np.full(self.sharp.shape[:2], SEEN, np.uint8) if self.origin is None else self.origin
+
     @property
     def parts(self) -> tuple[Prepared, ...]:
         """Each camera's own reference within it, the widest first."""
@@ -92,6 +96,7 @@ class Prepared:
         origin = cv2.warpPerspective(self.origin, self.to_low, size, flags=cv2.INTER_NEAREST)
         return cv2.copyTo(view, origin, grey.copy())
 
+    @cached_property
     def lookup(self) -> np.ndarray:
         """The homography from low pixels to sampling coordinates in `sharp`, as graphs take it."""
         size = size_of(self.sharp)

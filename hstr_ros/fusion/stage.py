@@ -36,6 +36,14 @@ def to_cells(image: np.ndarray) -> np.ndarray:
     return image.reshape(height, CELL, width, -1).swapaxes(1, 2).reshape(height, width, -1)
 
 
+def flip(planes: np.ndarray, axes: tuple[int, ...]) -> np.ndarray:
+    """Mirror ... x h x w x C planes, or cells, along the `axes` of h (0) and w (1)."""
+    order = np.arange(planes.shape[-1])
+    if len(order) == CELLS:
+        order = np.flip(order.reshape(CELL, CELL, -1), axes).ravel()
+    return np.flip(planes, tuple(axis - 3 for axis in axes)).take(order, -1)
+
+
 def lay(image: np.ndarray, to_low: np.ndarray, low_size: Size) -> np.ndarray:
     """An image over the low frame, at `CELL` times its size."""
     size = CELL * low_size[0], CELL * low_size[1]

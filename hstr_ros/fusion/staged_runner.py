@@ -12,7 +12,7 @@ import numpy as np
 from hstr_ros.backends import Backend
 from hstr_ros.fusion.backdrop import Backdrop
 from hstr_ros.fusion.history import History, Low
-from hstr_ros.fusion.lite_runner import LiteRunner
+from hstr_ros.fusion.lite_runner import FlowInto, LiteRunner
 from hstr_ros.fusion.optics import CELL
 from hstr_ros.fusion.reference import Prepared
 from hstr_ros.fusion.stage import MARGIN, TILE, Inputs
@@ -29,8 +29,9 @@ class StagedRunner(ABC):
     carry_every = 1e-3  # on every frame
     base_sees_references = True
 
-    def __init__(self, backend: Backend, scale: int) -> None:
-        self.backend, self._base, self._scale = backend, LiteRunner(backend, scale), scale
+    def __init__(self, backend: Backend, scale: int, flow_into: FlowInto | None = None) -> None:
+        self.backend, self._scale = backend, scale
+        self._base = LiteRunner(backend, scale, flow_into)
 
     def fuse(
         self, low: Low, sides: Sequence[Prepared], blur: float, history: History

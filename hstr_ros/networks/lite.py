@@ -40,6 +40,11 @@ class Block(nn.Module):
         return x + self.second(self.first(x).relu())
 
 
+def enlarged_to(context: Tensor, like: Tensor) -> Tensor:
+    """Undo a stride of two."""
+    return F.interpolate(context, scale_factor=2.0)[..., : like.shape[2], : like.shape[3]]
+
+
 class Side(nn.Module):
     """The layers that one reference has to itself."""
 
@@ -79,9 +84,7 @@ class Trunk(nn.Module):
         for side, layers in zip(sides, self.sides):
             x = x + layers.detail(regrid(side.detail, scale, CELL)) + layers.evidence(side.evidence)
         x = self.before(x)
-        context = self.up(self.context(self.down(x).relu()))
-        context = F.interpolate(context, scale_factor=2.0)[..., : x.shape[2], : x.shape[3]]
-        x = self.after(x + context)
+        x = self.after(x + enlarged_to(self.up(self.context(self.down(x).relu())), x))
         details, taken = [], []
         for side, layers in zip(sides, self.sides):
             mask = 1.1 * torch.sigmoid(regrid(layers.mask(x), CELL, scale))  # 1 is within reach
@@ -92,7 +95,7 @@ class Trunk(nn.Module):
             x = x + self.masked(regrid(details[0], scale, CELL))
         x = self.last(x)
         change = sum(details, regrid(self.residual(x), CELL, scale))
-        overflow = 0 * _average(x, self.low.out_channels)  # NaN, which 8-bit pixels would hide
+        overflow = 0 * change[:, :1].float()  # NaN, which 8-bit pixels would hide
         return enlarge_by_convolution(padded, scale).float() + change, sum(taken, overflow)
 
 
@@ -118,6 +121,7 @@ class Pixels(nn.Module):
 class Lite(Network):
     name = "lite"
     half_modules = ("trunk", "pixels")
+    refines = True  # the flow that it is given
 
     def __init__(self, width: int = 32) -> None:
         super().__init__()
@@ -143,7 +147,7 @@ class Lite(Network):
         for first in range(0, len(sides), 7):
             *prepared, flow, homography = sides[first : first + 7]
             flow = flow.permute(0, 3, 1, 2)
-            aligned.append(align(low, prepared, flow, homography, scale))
+            aligned.append(align(low, prepared, flow, homography, scale, self.refines))
         cells, taken = self(low, blur, aligned, scale)
         return self.pixels(cells, scale), taken
 

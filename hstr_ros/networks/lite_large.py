@@ -1,6 +1,7 @@
 """The model for the best picture: a stage after `lite` that weighs other guesses against its own.
 
-`fusion.candidates` describes the guesses. The stage runs at the low frame's size.
+`fusion.candidates` describes the guesses. They and `lite` take their flow from `refiner`. The stage
+runs at the low frame's size.
 """
 
 from __future__ import annotations
@@ -16,8 +17,9 @@ from hstr_ros.fusion.candidates import COUNT, HINTS, PORTS
 from hstr_ros.fusion.optics import CELL
 from hstr_ros.fusion.stage import CELLS, Inputs
 from hstr_ros.networks.graph import Graph, Input
-from hstr_ros.networks.lite import Block, Lite
-from hstr_ros.networks.lite_alignment import UNIT, local_mean, locate, planes
+from hstr_ros.networks.lite import Block, Lite, enlarged_to
+from hstr_ros.networks.lite_alignment import UNIT, local_mean, planes
+from hstr_ros.networks.refiner import Refiner
 from hstr_ros.networks.sampling import constant, enlarge_by_convolution, pad_edge
 from hstr_ros.networks.staged import Staged
 
@@ -55,14 +57,13 @@ class Stage(nn.Module):
     def forward(self, told: Tensor, differences: Sequence[Tensor]) -> Tensor:
         x, details = self.told(told), []
         for layers, difference in zip(self.opinions, differences):
+            difference = difference.type_as(x)  # training is far slower on mixed types
             x = x + layers.read(difference.clamp(-4, 4))
             # Only detail is taken, so that the low frame still decides content and colour.
             mean = F.conv2d(difference, constant(_CELL_MEAN, difference))
             details.append(difference - enlarge_by_convolution(pad_edge(mean), CELL))
         x = self.before(x)
-        context = self.up(self.context(self.down(x).relu()))
-        context = F.interpolate(context, scale_factor=2.0)[..., : x.shape[2], : x.shape[3]]
-        x = self.after(x + context)
+        x = self.after(x + enlarged_to(self.up(self.context(self.down(x).relu())), x))
         taken = [each.gate(x).tanh() * detail for each, detail in zip(self.opinions, details)]
         change = sum(taken[1:], taken[0])
         return change + self.residual(self.last(x + self.gated(2 * change)))
@@ -75,23 +76,15 @@ def _quiet(layer: nn.Conv2d) -> nn.Conv2d:
     return layer
 
 
-def _locate(low: Tensor, soft: Tensor, flow: Tensor, homography: Tensor) -> list[Tensor]:
-    """`lite`'s own alignment, for the candidates. The pictures are grey, in levels.
-
-    It gives the shift from where the homography points, so that an engine's error shows in it.
-    """
-    _, shift = locate(low / UNIT, soft / UNIT, flow.permute(0, 3, 1, 2), homography)
-    return [shift.permute(0, 2, 3, 1)]
-
-
 class LiteLarge(Staged):
     name = "lite-large"
-    half_modules = (*Lite.half_modules, "stage")
+    half_modules = (*Lite.half_modules, "judge", "stage")
 
     def __init__(self, width: int = 48, depth: int = 2) -> None:
         super().__init__()
         self.settings = {"width": width, "depth": depth}
-        self.stage = Stage(width, depth)
+        self.refiner, self.stage = Refiner(), Stage(width, depth)
+        self.base.refines = False
 
     def ports(self) -> dict[str, Mapping[str, tuple[str, int]]]:
         return {Inputs.graph: PORTS}
@@ -103,9 +96,20 @@ class LiteLarge(Staged):
             "flow": (torch.float32, (1, "height", "width", 2)),
             "homography": (torch.float32, (1, 3, 3)),
         }
-        return {**super().graphs(), "locate": Graph(self, _locate, inputs, ["shift"])}
+        return {**super().graphs(), "locate": Graph(self, self._locate, inputs, ["refined"])}
+
+    def _locate(self, low: Tensor, soft: Tensor, flow: Tensor, homography: Tensor) -> list[Tensor]:
+        """The pictures are grey, in levels."""
+        *_, flow = self.refiner(low / UNIT, soft / UNIT, flow.permute(0, 3, 1, 2), homography)
+        return [flow.permute(0, 2, 3, 1)]
 
     def forward(self, tile: Mapping[str, Tensor]) -> tuple[Tensor, Sequence[Tensor]]:
+        """While the refiner learns, it takes that one's arguments instead, and gives its flows."""
+        if "flow" in tile:
+            *earlier, flow = self.refiner(
+                *map(tile.get, ["low_grey", "soft", "flow", "homography"])
+            )
+            return flow, earlier
         low, base = planes(tile["low"]), planes(tile["base"])
         misfits, hints = (tile[name].permute(0, 3, 1, 2) for name in ("misfits", "hints"))
         surprise = torch.log((misfits - local_mean(misfits, 5)).abs() + 0.3)

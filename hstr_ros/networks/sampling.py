@@ -31,20 +31,27 @@ def _resident(
         return torch.tensor(np.frombuffer(values, np.float32).reshape(shape)).to(device, dtype)
 
 
-def convolve(x: Tensor, kernel: Tensor, padding: tuple[int, int] = (0, 0)) -> Tensor:
+def convolve(
+    x: Tensor, kernel: Tensor, padding: tuple[int, int] = (0, 0), groups: int = 1
+) -> Tensor:
     """A convolution that is fit for coordinates. By default cuDNN rounds its input to TF32."""
     if x.is_cpu:
-        return F.conv2d(x, kernel, padding=padding)
+        return F.conv2d(x, kernel, padding=padding, groups=groups)
     # The public switch is for the whole program. This call, behind F.conv2d, has its own.
     switches = {"benchmark": False, "deterministic": False, "cudnn_enabled": True}
     return torch._convolution(
-        x, kernel, None, (1, 1), padding, (1, 1), False, (0, 0), 1, allow_tf32=False, **switches
+        x,
+        kernel,
+        None,
+        (1, 1),
+        padding,
+        (1, 1),
+        False,
+        (0, 0),
+        groups,
+        allow_tf32=False,
+        **switches,
     )
-
-
-def multiply(a: Tensor, b: Tensor) -> Tensor:
-    """A matrix product that is fit for coordinates, even in a program that lets cuBLAS use TF32."""
-    return a @ b if b.is_cpu else (a[..., None] * b[:, None]).sum(2)
 
 
 def pixel_grid(like: Tensor) -> Tensor:
@@ -65,11 +72,11 @@ def to_cells(image: Tensor, scale: int) -> Tensor:
     return image.permute(0, 3, 5, 1, 2, 4).flatten(1, 3)
 
 
-def from_cells(cells: Tensor, scale: int, channels: int = 3) -> Tensor:
-    """Cells to N x H x W x C."""
+def from_cells(cells: Tensor, scale: int) -> Tensor:
+    """Colour cells to N x H x W x 3."""
     n, _, height, width = cells.shape
-    rows = cells.reshape(n, scale, scale * channels, height, width).permute(0, 3, 1, 4, 2)
-    return rows.reshape(n, height * scale, width * scale, channels)
+    rows = cells.reshape(n, scale, scale * 3, height, width).permute(0, 3, 1, 4, 2)
+    return rows.reshape(n, height * scale, width * scale, 3)
 
 
 @lru_cache(maxsize=None)
@@ -79,7 +86,7 @@ def _by_area(source: int, target: int) -> np.ndarray:
 
 
 @lru_cache(maxsize=None)
-def _taps(scale: int) -> np.ndarray:
+def taps(scale: int) -> np.ndarray:
     """Bilinear weights, scale x 3. All are sixteenths, which half precision holds exactly."""
     places = (np.arange(CELL)[:, None] + 0.5) / CELL - 0.5
     return np.asarray(_by_area(CELL, scale) @ np.maximum(0, 1 - np.abs(places - [-1, 0, 1])))
@@ -87,16 +94,16 @@ def _taps(scale: int) -> np.ndarray:
 
 def enlarge(padded: Tensor, scale: int) -> Tensor:
     """Enlarge N x C x (h+2) x (w+2) bilinearly, into cells."""
-    a, b, c = (constant(taps.reshape(-1, 1, 1, 1), padded) for taps in _taps(scale).T)
+    a, b, c = (constant(each.reshape(-1, 1, 1, 1), padded) for each in taps(scale).T)
     x = padded[:, None]
     x = (a * x[..., :-2] + b * x[..., 1:-1] + c * x[..., 2:]).flatten(1, 2)[:, None]
     return (a * x[..., :-2, :] + b * x[..., 1:-1, :] + c * x[..., 2:, :]).flatten(1, 2)
 
 
-def enlarge_by_convolution(padded: Tensor, scale: int, channels: int = 3) -> Tensor:
-    """The same. Among other convolutions, this form saves reordering the channels."""
-    kernel = np.einsum("ay,bx,cd->abcdyx", _taps(scale), _taps(scale), np.eye(channels))
-    return convolve(padded, constant(kernel.reshape(-1, channels, 3, 3), padded))
+def enlarge_by_convolution(padded: Tensor, scale: int) -> Tensor:
+    """The same, for colour. Among other convolutions, this saves reordering the channels."""
+    kernel = np.einsum("ay,bx,cd->abcdyx", taps(scale), taps(scale), np.eye(3))
+    return convolve(padded, constant(kernel.reshape(-1, 3, 3, 3), padded))
 
 
 def regrid(cells: Tensor, source: int, target: int) -> Tensor:

@@ -22,6 +22,7 @@ from hstr_ros.networks import from_weights
 from hstr_ros.recordings.recording import Recording
 from hstr_ros.training.adapt_flight import Flight
 from hstr_ros.training.adapt_lessons import GeometryLesson, Lesson, LiteLesson, StageLesson
+from hstr_ros.training.ranges import with_ranges
 from hstr_ros.training.recipe import Recipe
 from hstr_ros.training.team import join_team
 from hstr_ros.training.trainer import Trainer
@@ -89,7 +90,8 @@ def adapt(
         lesson.start(rig.blur)
         steps += _train(module, lesson, start + seconds_left * number / len(parts))
         state = network.cpu().state_dict()
-        new = replace(weights, tensors={name: x.numpy().copy() for name, x in state.items()})
+        tensors = {name: x.numpy().copy() for name, x in state.items()}
+        new = with_ranges(replace(weights, tensors=tensors))
     before, after, count = _judge(judged, [weights, new], new_fuser, rig)
     return Adapted(new, rig, before, after, steps, lesson.frames, count)
 

@@ -11,22 +11,28 @@ from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
 from hstr_ros.errors import HstrError
 from hstr_ros.networks.graph import Network
+from hstr_ros.training.alignment_task import AlignmentTask
 from hstr_ros.training.footage import Footage
 from hstr_ros.training.geometry_task import GeometryTask
 from hstr_ros.training.hstrnet_task import HstrnetTask
 from hstr_ros.training.large_task import LargeTask
 from hstr_ros.training.lite_task import Batch, LiteTask
-from hstr_ros.training.recipe import Recipe
+from hstr_ros.training.recipe import REFINER, Recipe
 from hstr_ros.training.stage_task import StageTask
 
 Task = Union[LiteTask, HstrnetTask, StageTask]
-TASKS: dict[str, Callable[[Recipe, Footage, list[int]], Task]] = {
+_TASKS: dict[str, Callable[[Recipe, Footage, list[int]], Task]] = {
     "lite": LiteTask,
     "lite-large": LargeTask,
     "hstrnet": HstrnetTask,
     "geometry": GeometryTask,
 }
 STOP_SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
+
+
+def new_task(recipe: Recipe, footage: Footage, seed: list[int]) -> Task:
+    kind = AlignmentTask if recipe.part == REFINER else _TASKS[recipe.model]
+    return kind(recipe, footage, seed)
 
 
 class _Stream(IterableDataset):
@@ -39,7 +45,7 @@ class _Stream(IterableDataset):
             for number in STOP_SIGNALS:  # they reach the whole group; the loop ends its workers
                 signal.signal(number, signal.SIG_IGN)
         seed = [*self.seed, worker.id if worker else 0]
-        task = TASKS[self.recipe.model](self.recipe, self.footage, seed)
+        task = new_task(self.recipe, self.footage, seed)
         if not isinstance(task, HstrnetTask):
             task.latest = self.latest
         while True:

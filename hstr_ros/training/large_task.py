@@ -6,19 +6,29 @@ from typing import Iterator, Sequence
 
 import cv2
 import numpy as np
+import torch
 
 from hstr_ros.fusion.optics import CELL
-from hstr_ros.fusion.stage import TILE, Inputs, to_cells
+from hstr_ros.fusion.stage import TILE, Inputs, flip, to_cells
 from hstr_ros.fusion.tiles import Box
 from hstr_ros.images import resize_matrix, size_of
 from hstr_ros.registration.geometry import translation
 from hstr_ros.training import cameras, scenes
+from hstr_ros.training.lite_task import Batch
 from hstr_ros.training.stage_task import StageTask
 from hstr_ros.training.studio import Shot, Studio, Take
 
 
 class LargeTask(StageTask):
-    pool, uses = 3000, 11
+    pool, uses = 2500, 16
+
+    def batch(self) -> Batch:
+        """Mirrored at random, since each frame is used many times."""
+        batch, axes = super().batch(), tuple(n for n in (0, 1) if self.rng.integers(2))
+        return {
+            name: torch.from_numpy(flip(value.numpy(), axes)) if value.ndim > 1 else value
+            for name, value in batch.items()
+        }
 
     def _scenes(self) -> Iterator[Inputs]:
         studio, rng = Studio(self.latest, recurrent=True), self.rng

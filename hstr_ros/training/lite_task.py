@@ -132,6 +132,16 @@ class LiteTask:
             cells = self._cells(self.latest, batch)
         return from_cells((cells * UNIT).round().clamp(0, 255), CELL)[0].byte().numpy()
 
+    def _pictured(
+        self, truth: np.ndarray, camera: cameras.LowCamera, sharp: Sequence[np.ndarray]
+    ) -> tuple[np.ndarray, list[np.ndarray], Tensor]:
+        """The low frame, the softened references, and the coarse flow into each."""
+        low, soft = camera(truth), [optics.soften(image, camera.blur) for image in sharp]
+        size, low_grey = size_of(low), cv2.cvtColor(low, cv2.COLOR_BGR2GRAY)
+        views = [cv2.cvtColor(cv2.resize(image, size), cv2.COLOR_BGR2GRAY) for image in soft]
+        flow = torch.from_numpy(np.stack([self._flow(low_grey, view) for view in views]))
+        return low, soft, flow.permute(0, 3, 1, 2)
+
     def _scene(
         self,
         truth: np.ndarray,
@@ -140,15 +150,12 @@ class LiteTask:
         first_origin: int,
         lone: np.ndarray,
     ) -> Batch:
-        low, soft = camera(truth), [optics.soften(image, camera.blur) for image in sharp]
-        size, low_grey = size_of(low), cv2.cvtColor(low, cv2.COLOR_BGR2GRAY)
-        views = [cv2.cvtColor(cv2.resize(image, size), cv2.COLOR_BGR2GRAY) for image in soft]
-        flow = torch.from_numpy(np.stack([self._flow(low_grey, view) for view in views]))
+        low, soft, flow = self._pictured(truth, camera, sharp)
         lows = planes(torch.from_numpy(low[None]))
         origins = [np.full((1, 1, 1), origin, np.uint8) for origin in (first_origin, SEEN)]
         prepared = prepare(*(torch.from_numpy(np.stack(each)) for each in (sharp, soft, origins)))
-        homography = torch.from_numpy(to_unit_square(size)).float().expand(2, 3, 3)
-        sides = align(lows, prepared, flow.permute(0, 3, 1, 2), homography)
+        homography = torch.from_numpy(to_unit_square(size_of(low))).float().expand(2, 3, 3)
+        sides = align(lows, prepared, flow, homography)
         scene = {
             "low": lows,
             "blur": torch.full_like(lows[:, :1], float(camera.blur)),

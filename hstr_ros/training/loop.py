@@ -15,7 +15,7 @@ from typing import Any, Iterator
 import torch
 
 from hstr_ros.errors import HstrError
-from hstr_ros.training.batches import STOP_SIGNALS, TASKS, open_batches
+from hstr_ros.training.batches import STOP_SIGNALS, new_task, open_batches
 from hstr_ros.training.footage import Footage
 from hstr_ros.training.recipe import Recipe
 from hstr_ros.training.record import Record
@@ -88,7 +88,7 @@ def _run(
 ) -> None:
     recipe, team, failures = trainer.recipe, trainer.team, 0
     seed = [recipe.seed, trainer.step, team.rank]
-    loss_of = TASKS[recipe.model](recipe, footage, seed).loss
+    loss_of = new_task(recipe, footage, seed).loss
     latest = copy.deepcopy(trainer.network).cpu().share_memory()
     with open_batches(recipe, footage, seed, workers, latest) as stream:
         while trainer.step < recipe.steps and not team.mean(len(stopping))[0]:

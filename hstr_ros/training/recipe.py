@@ -15,11 +15,16 @@ from hstr_ros.errors import HstrError
 SHIPPED = "shipped"  # as `weights`: the ones that come with the package
 _MODEL_DEFAULTS: dict[str, dict[str, Any]] = {
     "lite": {},
-    "lite-large": {"crop": 96, "rate": 2e-3},
+    "lite-large": {"crop": 128, "rate": 7e-4},  # at 2e-3, whole layers fall silent
     "hstrnet": {"crop": 128, "optimizer": "adam", "rate": 3e-4},
     "geometry": {"crop": 128, "steps": 5000, "rate": 2e-3},
 }
-_ONLY_FOR = {"gap": "hstrnet", "rotation": "hstrnet", "flip": "hstrnet", "stage": "geometry"}
+_REFINER_DEFAULTS: dict[str, Any] = {"batch": 6, "steps": 8000, "rate": 1.5e-3, "decay": 1.0}
+_ONLY_FOR = {
+    **dict.fromkeys(["gap", "rotation", "flip"], "hstrnet"),
+    "stage": "geometry",
+    "part": "lite-large",
+}
 _LOSSES = {
     "lite": ["psnr"],
     "lite-large": ["psnr"],
@@ -27,6 +32,7 @@ _LOSSES = {
     "geometry": ["psnr", "l1", "contextual"],
 }
 TWO_CAMERAS, THIRD_CAMERA, ADAPTATION = STAGES = "two-cameras", "third-camera", "adaptation"
+REFINER = "refiner"
 
 
 def _number(default: float, least: float, most: float, text: str) -> Any:
@@ -53,6 +59,7 @@ class Recipe:
     schedule: str = _choice(("linear", "cosine"), "the shape of that fall")
     loss: str = _choice(("psnr", "l1", "contextual"), "the loss; both lites have only psnr")
     stage: str = _choice(STAGES, "geometry: the stage of its training")
+    part: str = _choice(("stage", REFINER), "lite-large: the part that learns")
     gap: int = _number(3, 1, 16, "hstrnet: the most frames between a frame and its reference")
     rotation: float = _number(0.0, 0, 180, "hstrnet: turn crops by up to this many degrees")
     flip: float = _number(0.5, 0, 1, "hstrnet: the odds of a flip, for each axis")
@@ -78,7 +85,7 @@ def make_recipe(config: Path | None, flags: Mapping[str, Any]) -> Recipe:
     settings = {**values.get("settings", {}), **given.get("settings", {})}
     values = {**values, **given, "settings": settings}
     model = values.get("model", Recipe.model)
-    defaults = dict(_MODEL_DEFAULTS[model])
+    defaults = dict(_REFINER_DEFAULTS if values.get("part") == REFINER else _MODEL_DEFAULTS[model])
     if values.get("weights"):
         defaults["rate"] = round(defaults.get("rate", Recipe.rate) / 10, 9)
     recipe = Recipe(**{**defaults, **values})

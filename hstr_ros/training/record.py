@@ -11,6 +11,7 @@ from tqdm import tqdm
 
 from hstr_ros.training.footage import Footage
 from hstr_ros.training.optimizers import rate_at
+from hstr_ros.training.ranges import with_ranges
 from hstr_ros.training.run_folder import LOGS, WEIGHTS, RunFolder
 from hstr_ros.training.trainer import Trainer
 from hstr_ros.training.validation import Validation
@@ -78,7 +79,8 @@ class Record:
         )
 
     def _export(self) -> None:
-        self.folder.save_weights(copy.deepcopy(self.trainer.network).cpu().eval().to_weights())
+        weights = copy.deepcopy(self.trainer.network).cpu().eval().to_weights()
+        self.folder.save_weights(with_ranges(weights))
         self._exported = time.monotonic()
 
     def _say(self, text: str) -> None:

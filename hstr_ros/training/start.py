@@ -11,8 +11,9 @@ from hstr_ros.errors import HstrError
 from hstr_ros.fusion.models import find_weights
 from hstr_ros.networks import NETWORKS, from_weights
 from hstr_ros.networks.graph import Network
+from hstr_ros.networks.lite_large import LiteLarge
 from hstr_ros.networks.staged import Staged
-from hstr_ros.training.recipe import SHIPPED, Recipe
+from hstr_ros.training.recipe import REFINER, SHIPPED, Recipe
 from hstr_ros.training.run_folder import CHECKPOINT, read_checkpoint
 from hstr_ros.weights import Weights
 
@@ -51,6 +52,9 @@ def new_network(recipe: Recipe) -> Network:
     network = kind(**recipe.settings)
     if isinstance(network, Staged):  # its base is not trained here
         network.base.load_state_dict(from_weights(find_weights("lite", None)).state_dict())
+    if isinstance(network, LiteLarge) and recipe.part != REFINER:
+        shipped: Any = from_weights(find_weights(recipe.model, None))
+        network.refiner.load_state_dict(shipped.refiner.state_dict())
     return network
 
 

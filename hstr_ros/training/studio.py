@@ -46,7 +46,8 @@ class Studio:
 
     def _note(self, graph: str, inputs: Mapping[str, Any], keep: bool = False) -> dict[str, Any]:
         if not is_tiled(graph):
-            return self._run(graph, inputs, keep)
+            with torch.autocast("cpu", enabled=self._half):
+                return self._run(graph, inputs, keep)
         self._tile, stage = inputs, self._graphs.get(graph)
         if not stage:
             return {"image": inputs["low"].repeat(CELL, 1).repeat(CELL, 2), "level": 0}

@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from hstr_ros.evaluation.scores import Scores, measure
-from hstr_ros.training.batches import TASKS
+from hstr_ros.training.batches import new_task
 from hstr_ros.training.footage import Footage
 from hstr_ros.training.recipe import TWO_CAMERAS, Recipe
 
@@ -28,7 +28,7 @@ class Validation:
         recipe = replace(recipe, batch=min(recipe.batch, _LARGEST_BATCH))
         if recipe.stage != TWO_CAMERAS and any(getattr(c, "narrow", ()) for c in footage.videos):
             recipe = replace(recipe, stage=TWO_CAMERAS)  # real pairs have a truth only if reduced
-        self._task = TASKS[recipe.model](recipe, footage, _SEED)
+        self._task = new_task(recipe, footage, _SEED)
         batches = (self._task.batch() for _ in range(_BATCHES))
         self._batches = [{name: x.to(device) for name, x in batch.items()} for batch in batches]
 
