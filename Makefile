@@ -12,7 +12,7 @@ BENCH := $(ROS) && PYTHONPATH="$$PYTHONPATH:$$PWD/test/standins" \
   FASTRTPS_DEFAULT_PROFILES_FILE="$$PWD/test/fastdds_loopback.xml" \
   ROS_AUTOMATIC_DISCOVERY_RANGE=LOCALHOST ROS_DOMAIN_ID="$${ROS_DOMAIN_ID:-87}" python
 
-.PHONY: demo test build lint bench-ros soak two-computers
+.PHONY: demo test build lint bench-ros bench-nodes soak two-computers
 
 demo: .venv/tools-installed
 	$(BIN)/hstr demo $(if $(VIDEO),"$(VIDEO)") $(ARGS)
@@ -32,6 +32,9 @@ lint: .venv/dev-installed
 
 bench-ros: build
 	$(BENCH) benchmarks/ros_latency.py $(if $(VIDEO),"$(VIDEO)") $(ARGS)
+
+bench-nodes: build
+	$(BENCH) benchmarks/nodes.py $(if $(VIDEO),"$(VIDEO)") $(ARGS)
 
 soak: build
 	$(BENCH) benchmarks/soak.py $(if $(VIDEO),"$(VIDEO)") $(ARGS)

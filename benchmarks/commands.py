@@ -35,6 +35,8 @@ COMMANDS = {
     "check": "check bag",
     "demo": "demo --out demo --size {size} --frames {frames}",
     "export": "export --out export --size {size}",
+    "adapt, 20 steps": "adapt bag --out adapted --steps 20",
+    "train, 20 steps": "train --data . --out run --steps 20",
 }
 
 

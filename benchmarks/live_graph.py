@@ -175,9 +175,9 @@ class Bench:
         self._executor = SingleThreadedExecutor()
         self._executor.add_node(self.node)
 
-    def start(self, names: Sequence[str], parameters: Sequence[str] = ()) -> None:
+    def start(self, names: Sequence[str], parameters: Sequence[str] = (), below: str = "") -> None:
         for name in names:
-            self.nodes[name] = node = Node(name, self.namespace, parameters, self.logs)
+            self.nodes[name] = node = Node(name, self.namespace + below, parameters, self.logs)
             self._stack.callback(node.popen.kill)
             self._stack.callback(node.stop)
 
