@@ -21,8 +21,8 @@ import numpy as np
 
 from hstr_ros import Fuser, cli
 from hstr_ros.cli import options
-from hstr_ros.recordings import playback
-from hstr_ros.recordings.bag_reader import open_bag
+from hstr_ros.fusion import pipeline as playback
+from hstr_ros.recordings.bag.reader import open_bag
 from hstr_ros.recordings.recording import Recording
 
 SIZES = (672, 380), (1920, 1080)

@@ -12,8 +12,8 @@ import sys
 import time
 
 from hstr_ros import Fuser
+from hstr_ros.core.images import bicubic
 from hstr_ros.evaluation.metrics import psnr
-from hstr_ros.images import bicubic
 from hstr_ros.recordings.flight import Flight
 
 width, height = size = tuple(map(int, sys.argv[1:])) or (4032, 3024)

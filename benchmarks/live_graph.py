@@ -29,8 +29,8 @@ from sensor_msgs.msg import CameraInfo, Image
 from std_msgs.msg import Header
 
 from hstr_ros.cli import options
+from hstr_ros.core.images import size_of
 from hstr_ros.errors import HstrError
-from hstr_ros.images import size_of
 from hstr_ros.interrupts import stop_on_signals
 from hstr_ros.recordings.footage import open_footage
 from hstr_ros.recordings.rig import SimulatedRig

@@ -16,9 +16,9 @@ from matplotlib.figure import Figure
 from quality import SIZE, read_clips, scores
 
 from hstr_ros import Fuser
+from hstr_ros.core.images import bicubic
 from hstr_ros.evaluation.bench import BASELINE, film, measure, time_fuser
 from hstr_ros.evaluation.bench_baseline import time_hstrnet
-from hstr_ros.images import bicubic
 
 MODES = {"": {}, ", looking ahead": {"max_delay": 1}, ", no reference": {"references": False}}
 MODELS = {"lite": MODES, "lite-large": MODES, "geometry": {"": {}}}

@@ -20,11 +20,11 @@ import cv2
 import numpy as np
 
 from hstr_ros import Fuser
+from hstr_ros.core.images import bicubic, size_of
 from hstr_ros.evaluation.metrics import psnr
-from hstr_ros.images import bicubic, size_of
+from hstr_ros.fusion.pipeline import fuse_pictures
 from hstr_ros.recordings.footage import open_footage
-from hstr_ros.recordings.playback import fuse_pictures, rig_pictures
-from hstr_ros.recordings.rig import SimulatedRig
+from hstr_ros.recordings.rig import SimulatedRig, rig_pictures
 
 SIZE, LOW_SIZE = (672, 380), (168, 95)
 CONTRAST = 60

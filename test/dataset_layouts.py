@@ -6,7 +6,7 @@ from itertools import islice
 import cv2
 import numpy as np
 
-from hstr_ros.images import bicubic, size_of
+from hstr_ros.core.images import bicubic, size_of
 from hstr_ros.recordings.flight import Flight
 from hstr_ros.recordings.video import video_writer
 

@@ -3,12 +3,11 @@
 import itertools
 from functools import lru_cache
 
-from hstr_ros.images import size_of
-from hstr_ros.recordings.bag_writer import bag_writer, make_header
-from hstr_ros.recordings.camera_info import pinhole_info
+from hstr_ros.core.camera_info import pinhole_info
+from hstr_ros.core.images import size_of
+from hstr_ros.recordings.bag.writer import bag_writer, make_header
 from hstr_ros.recordings.flight import Flight
-from hstr_ros.recordings.playback import rig_pictures
-from hstr_ros.recordings.rig import SimulatedRig
+from hstr_ros.recordings.rig import SimulatedRig, rig_pictures
 
 SIZE = 256, 160
 START = 1_700_000_000

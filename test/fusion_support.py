@@ -7,11 +7,11 @@ import cv2
 import numpy as np
 
 from hstr_ros import Fuser
+from hstr_ros.core.images import bicubic, resize_matrix, size_of
 from hstr_ros.evaluation.metrics import psnr
-from hstr_ros.images import bicubic, resize_matrix, size_of
+from hstr_ros.fusion.pipeline import fuse_pictures
 from hstr_ros.recordings.flight import Flight
-from hstr_ros.recordings.playback import fuse_pictures, rig_pictures
-from hstr_ros.recordings.rig import SimulatedRig
+from hstr_ros.recordings.rig import SimulatedRig, rig_pictures
 
 SIZE, LOW_SIZE = (384, 240), (96, 60)
 ALIGNED = resize_matrix(SIZE, LOW_SIZE)

@@ -9,14 +9,14 @@ from flight_support import SIZE, footage, pictures, write_bag
 
 from hstr_ros import Fuser
 from hstr_ros.cli import main
+from hstr_ros.core.homography import separation
 from hstr_ros.evaluation.metrics import psnr
 from hstr_ros.fusion.models import find_weights
+from hstr_ros.fusion.pipeline import fuse_pictures
 from hstr_ros.fusion.rig_file import load_rig
-from hstr_ros.recordings.bag_reader import open_bag
-from hstr_ros.recordings.playback import fuse_pictures, rig_pictures
+from hstr_ros.recordings.bag.reader import open_bag
 from hstr_ros.recordings.recording import Recording
-from hstr_ros.recordings.rig import SimulatedRig
-from hstr_ros.registration.geometry import separation
+from hstr_ros.recordings.rig import SimulatedRig, rig_pictures
 from hstr_ros.training import adapt, adapt_flight, adapt_lessons
 from hstr_ros.training.adapt_camera import Studies, film
 from hstr_ros.training.trainer import Trainer

@@ -12,8 +12,8 @@ from gpu_support import LOW_SIZE, fly, has_gpu, open_fuser, rms, stand_in_gpu, w
 
 from hstr_ros import HstrError, backends
 from hstr_ros.backends import BACKENDS, ON_GPU, open_backend
+from hstr_ros.core.images import bicubic
 from hstr_ros.fusion.rehearsal import pan
-from hstr_ros.images import bicubic
 
 SOURCE = "torch" if find_spec("torch") else "onnxruntime"
 # Grey levels, RMS. OpenVINO may use bfloat16, and the GPU's backends use float16.

@@ -11,15 +11,15 @@ import yaml
 
 from hstr_ros import Fuser
 from hstr_ros.cli import main
+from hstr_ros.core.camera_info import pinhole_info
+from hstr_ros.core.images import bicubic
 from hstr_ros.errors import HstrError
-from hstr_ros.images import bicubic
-from hstr_ros.recordings import rosbag_support
-from hstr_ros.recordings.bag_reader import open_bag
-from hstr_ros.recordings.bag_writer import bag_writer, make_header
-from hstr_ros.recordings.camera_info import pinhole_info
+from hstr_ros.recordings.bag import library as rosbag_support
+from hstr_ros.recordings.bag.library import COMPRESSED_IMAGE, FUSION_STATUS, IMAGE
+from hstr_ros.recordings.bag.reader import open_bag
+from hstr_ros.recordings.bag.writer import bag_writer, make_header
 from hstr_ros.recordings.decode import decode
 from hstr_ros.recordings.recording import Recording
-from hstr_ros.recordings.rosbag_support import COMPRESSED_IMAGE, FUSION_STATUS, IMAGE
 from hstr_ros.recordings.video import frame_rate, read_frames
 
 highlevel = pytest.importorskip("rosbags.highlevel")

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hstr_ros.recordings.camera_info import describes, scale_camera_info
+from hstr_ros.core.camera_info import describes, scale_camera_info
 
 
 def info(size=(640, 480), binning=(0, 0), roi=(0, 0, 0, 0), focal=500.0):

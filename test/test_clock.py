@@ -8,11 +8,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hstr_ros.fusion import clock
-from hstr_ros.fusion.clock import Clock
-from hstr_ros.fusion.history import History, Low
-from hstr_ros.images import bicubic, resize_matrix
-from hstr_ros.registration.geometry import translation
+from hstr_ros.core.frames import CameraFrame, History
+from hstr_ros.core.homography import translation
+from hstr_ros.core.images import bicubic, resize_matrix
+from hstr_ros.registration import clock
+from hstr_ros.registration.clock import Clock
 
 SHARP, LOW = (192, 112), (96, 56)
 few = settings(max_examples=6)
@@ -46,7 +46,7 @@ def fly(pan, offset=0.0, cars=0, phase=0.0, gimbal=lambda time: 0, seed=None, se
     for index in range(30 * seconds):
         now = index / 30
         low = cv2.resize(view(pan(now), now, cars), LOW, interpolation=cv2.INTER_AREA)
-        history.add(Low(low, cv2.cvtColor(low, cv2.COLOR_BGR2GRAY), now))
+        history.add(CameraFrame(low, cv2.cvtColor(low, cv2.COLOR_BGR2GRAY), now))
         waiting += [now - phase / 30] if index % 4 == 0 else []
         while waiting and history.has_reached(waiting[0] + offset - estimate.offset):
             time = waiting.pop(0)
@@ -117,7 +117,7 @@ def test_odd_sizes_homographies_and_stamps_do_no_harm(sharp, low, homography, st
     rng, estimate, history = np.random.default_rng(0), Clock(0.25), History()
     for index in range(50):
         image = rng.integers(0, 256, (*low, 3), np.uint8)
-        history.add(Low(image, image[..., 0].copy(), step * index))
+        history.add(CameraFrame(image, image[..., 0].copy(), step * index))
         reference = bicubic(image, sharp[::-1])
         estimate.update(reference, step * index + 0.25, homography, history)
     assert estimate.offset == 0.25

@@ -19,11 +19,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hstr_ros.errors import HstrError
-from hstr_ros.recordings.bag_reader import open_bag
-from hstr_ros.recordings.bag_storage import MAX_BYTES, zstd
-from hstr_ros.recordings.bag_writer import BagWriter, make_header
+from hstr_ros.recordings.bag.library import COMPRESSED_IMAGE, IMAGE
+from hstr_ros.recordings.bag.reader import open_bag
+from hstr_ros.recordings.bag.storage import MAX_BYTES, zstd
+from hstr_ros.recordings.bag.writer import BagWriter, make_header
 from hstr_ros.recordings.decode import decode
-from hstr_ros.recordings.rosbag_support import COMPRESSED_IMAGE, IMAGE
 
 rosbag1 = pytest.importorskip("rosbags.rosbag1")
 rosbag2 = pytest.importorskip("rosbags.rosbag2")
@@ -254,9 +254,9 @@ def write_bombs(folder):
 CAPPED = """
 import re, resource, sys
 from hstr_ros.errors import HstrError
-from hstr_ros.recordings.bag_reader import open_bag
+from hstr_ros.recordings.bag.reader import open_bag
 from hstr_ros.recordings.recording import Recording
-from hstr_ros.recordings.rosbag_support import typestore
+from hstr_ros.recordings.bag.library import typestore
 
 typestore()
 used = 1024 * int(re.search(r"VmSize:\\s*(\\d+)", open("/proc/self/status").read())[1])

@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 
 from hstr_ros import HstrError
 from hstr_ros.cli import main
+from hstr_ros.core.images import bicubic
+from hstr_ros.core.tiles import cut
 from hstr_ros.evaluation.metrics import psnr
 from hstr_ros.fusion import stills
-from hstr_ros.fusion.tiles import cut
-from hstr_ros.images import bicubic
 from hstr_ros.recordings.datasets import find_dataset
 
 SIZE = 448, 256

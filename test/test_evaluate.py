@@ -16,12 +16,12 @@ from hypothesis import strategies as st
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
 from hstr_ros.cli import main
+from hstr_ros.core.images import bicubic
+from hstr_ros.core.weights import Weights
 from hstr_ros.evaluation.dataset import select_clips
 from hstr_ros.evaluation.metrics import MAX_PSNR, psnr, ssim
 from hstr_ros.evaluation.protocols import PROTOCOLS, Sampler
-from hstr_ros.images import bicubic
 from hstr_ros.networks import HSTRNet
-from hstr_ros.weights import Weights
 
 
 @pytest.fixture(autouse=True)

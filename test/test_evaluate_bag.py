@@ -19,9 +19,9 @@ from hstr_ros.evaluation.flight.pairing import Step
 from hstr_ros.evaluation.flight.score import Evaluation
 from hstr_ros.evaluation.metrics import psnr
 from hstr_ros.fusion.models import find_weights
+from hstr_ros.fusion.pipeline import fuse_pictures
 from hstr_ros.perception import Pipeline
-from hstr_ros.recordings.bag_reader import open_bag
-from hstr_ros.recordings.playback import fuse_pictures
+from hstr_ros.recordings.bag.reader import open_bag
 from hstr_ros.recordings.recording import Recording
 
 NAME = "<img src=x onerror=alert(1)> & {0}"

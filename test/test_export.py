@@ -16,9 +16,9 @@ from hstr_ros.backends import open_backend
 from hstr_ros.backends.cost import count
 from hstr_ros.backends.fixed_size import crop_pictures, fix_size, fixed_graphs, shape_of
 from hstr_ros.cli import main
-from hstr_ros.fusion.optics import SCALES
+from hstr_ros.core.optics import SCALES
+from hstr_ros.core.weights import Weights
 from hstr_ros.fusion.rehearsal import rehearse
-from hstr_ros.weights import Weights
 
 RULES = runpy.run_path(str(STANDINS / "tensorrt_rules.py"))
 OPERATOR_LIST = Path(__file__).resolve().parents[2] / "shared/jetson/tensorrt-8.5-operators.txt"

@@ -24,9 +24,9 @@ from hypothesis import strategies as st
 
 from hstr_ros import Fuser, HstrError
 from hstr_ros.backends.base import TUNE_AT
+from hstr_ros.core.homography import translation
+from hstr_ros.core.images import bicubic, resize_matrix, size_of
 from hstr_ros.fusion.camera import MAX_REFERENCES
-from hstr_ros.images import bicubic, resize_matrix, size_of
-from hstr_ros.registration.geometry import translation
 
 NEGATIVE = 255 - TRUTHS[0]
 

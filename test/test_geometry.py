@@ -15,16 +15,16 @@ from hypothesis import strategies as st
 from hstr_ros import Fuser
 from hstr_ros.backends.fixed_size import shape_of
 from hstr_ros.cli import main
+from hstr_ros.core.homography import translation
+from hstr_ros.core.images import bicubic, resize_matrix
+from hstr_ros.core.tiles import Box
 from hstr_ros.evaluation.metrics import psnr
-from hstr_ros.fusion import staged_runner
-from hstr_ros.fusion.geometry_inputs import GeometryInputs
 from hstr_ros.fusion.models import find_weights
 from hstr_ros.fusion.rehearsal import rehearse
-from hstr_ros.fusion.stage import TILE
-from hstr_ros.fusion.tiles import Box
-from hstr_ros.images import bicubic, resize_matrix
 from hstr_ros.recordings.flight import Flight
-from hstr_ros.registration.geometry import translation
+from hstr_ros.runners import staged as staged_runner
+from hstr_ros.runners.geometry_inputs import GeometryInputs
+from hstr_ros.runners.stage import TILE
 
 SIZE, SMALL = (320, 192), (80, 48)
 NARROW = np.s_[48:144, 80:240]

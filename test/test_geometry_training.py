@@ -10,9 +10,9 @@ from torch import distributed
 
 from hstr_ros import HstrError
 from hstr_ros.cli import main
-from hstr_ros.fusion.geometry_inputs import VARIANTS
 from hstr_ros.fusion.models import find_weights
 from hstr_ros.networks.graph import Graph
+from hstr_ros.runners.geometry_inputs import VARIANTS
 from hstr_ros.training import geometry_scenes, geometry_task, validation
 from hstr_ros.training.footage import Footage
 from hstr_ros.training.geometry_task import GeometryTask

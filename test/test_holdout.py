@@ -8,14 +8,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hstr_ros import Frame, Fuser
+from hstr_ros.core.images import size_of
 from hstr_ros.evaluation.flight.pairing import Pairing, Step
 from hstr_ros.evaluation.flight.streams import Exam, SparseExam, folds, play
 from hstr_ros.evaluation.flight.tallies import POINTS, Gaps, Series
+from hstr_ros.evaluation.holdout import shown
 from hstr_ros.evaluation.metrics import psnr
-from hstr_ros.fusion.examiner import Examiner
-from hstr_ros.fusion.holdout import shown
-from hstr_ros.images import size_of
-from hstr_ros.recordings.playback import Picture
+from hstr_ros.evaluation.validator import Examiner
+from hstr_ros.fusion.pipeline import Picture
 
 
 def first_pair(**settings):

@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hstr_ros import HstrError
+from hstr_ros.core.images import bicubic
 from hstr_ros.fusion.hstrnet_schemes import fuse_gap
-from hstr_ros.images import bicubic
 from hstr_ros.networks import HSTRNet, hstrnet_graphs
 from hstr_ros.networks.hstrnet import VARIANTS
 from hstr_ros.networks.hstrnet_published import published_name

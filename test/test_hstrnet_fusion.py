@@ -11,13 +11,13 @@ import pytest
 import torch
 
 from hstr_ros import Fuser, HstrError
-from hstr_ros.fusion.colour import ColourMatch
+from hstr_ros.core.colour import ColourMatch
+from hstr_ros.core.images import bicubic, resize_matrix, size_of
 from hstr_ros.fusion.hstrnet_schemes import fuse_gap
-from hstr_ros.images import bicubic, resize_matrix, size_of
+from hstr_ros.fusion.pipeline import Picture, fuse_pictures
 from hstr_ros.networks import HSTRNet
 from hstr_ros.networks.hstrnet_published import published_name
 from hstr_ros.recordings.flight import Flight
-from hstr_ros.recordings.playback import Picture, fuse_pictures
 
 SIZE, LOW_SIZE = (200, 132), (50, 33)
 ALIGNED = resize_matrix(SIZE, LOW_SIZE)

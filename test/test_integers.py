@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 from hstr_ros import Fuser
 from hstr_ros.backends.integers import _round, use_integers
+from hstr_ros.core.images import bicubic
 from hstr_ros.evaluation.metrics import psnr
-from hstr_ros.images import bicubic
 
 
 @given(st.integers(0, 2**32 - 1), st.sampled_from([1, 3]), st.floats(1e-6, 1e3))

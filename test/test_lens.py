@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hstr_ros.images import resize_matrix
-from hstr_ros.recordings.camera_info import pinhole_info
-from hstr_ros.registration.geometry import centre, placement, project
+from hstr_ros.core.camera_info import pinhole_info
+from hstr_ros.core.homography import centre, placement, project
+from hstr_ros.core.images import resize_matrix
 from hstr_ros.registration.lens import Lens, carry, low_to_reference, raw_homography
 
 SIZE, FOCAL = (640, 480), 450

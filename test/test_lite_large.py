@@ -26,10 +26,11 @@ from gpu_support import STANDINS, open_fuser, rms, stand_in_gpu
 from gpu_support import fly as fly_each_way
 
 from hstr_ros.cli import main
-from hstr_ros.fusion import candidates, optics
-from hstr_ros.fusion.fine_flow import to_grey
-from hstr_ros.fusion.stage import flip, to_cells
-from hstr_ros.images import bicubic, resize_matrix, to_unit_square
+from hstr_ros.core import optics
+from hstr_ros.core.images import bicubic, resize_matrix, to_unit_square
+from hstr_ros.runners import candidates
+from hstr_ros.runners.fine_flow import to_grey
+from hstr_ros.runners.stage import flip, to_cells
 
 MODEL = "lite-large"
 

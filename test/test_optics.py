@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hstr_ros.fusion import optics
-from hstr_ros.fusion.colour import ColourMatch
-from hstr_ros.images import bicubic, resize_matrix, to_unit_square
+from hstr_ros.core import optics
+from hstr_ros.core.colour import ColourMatch
+from hstr_ros.core.homography import corners, project
+from hstr_ros.core.images import bicubic, resize_matrix, to_unit_square
 from hstr_ros.recordings.flight import Flight
-from hstr_ros.registration.geometry import corners, project
 
 GROUND = next(iter(Flight(seed=2)))[100:260, 200:440].copy()
 INNER = np.s_[3:-3, 3:-3]

@@ -10,14 +10,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hstr_ros import HstrError
+from hstr_ros.core.homography import project
 from hstr_ros.evaluation.mot import Scorer
 from hstr_ros.perception import CameraMotion, Detections, Pipeline, Tracker, open_detector
 from hstr_ros.perception.detections import MAX_DETECTIONS, ious
 from hstr_ros.perception.drawing import annotate
 from hstr_ros.perception.motion_log import MotionLog
 from hstr_ros.recordings.flight import Flight
-from hstr_ros.recordings.ground import draw_ground, shift, turn
-from hstr_ros.registration.geometry import project
+from hstr_ros.simulation.ground import draw_ground, shift, turn
 
 SIZE = 400, 240
 EPOCH = 1.7e9

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from fusion_support import ALIGNED, LOW_SIZE, LOWS, SIZE, TRUTHS, fresh, fuse, gain
 
+from hstr_ros.core.images import bicubic
 from hstr_ros.evaluation.metrics import psnr
-from hstr_ros.images import bicubic
 
 
 def lit(image, gain, offset=0):

@@ -5,12 +5,12 @@ import pytest
 
 from hstr_ros import Fuser
 from hstr_ros.cli import main
+from hstr_ros.fusion.pipeline import Picture, fuse_pictures
 from hstr_ros.fusion.rig_file import save_rig
-from hstr_ros.recordings.bag_reader import open_bag
+from hstr_ros.recordings.bag.reader import open_bag
 from hstr_ros.recordings.flight import Flight
-from hstr_ros.recordings.playback import Picture, fuse_pictures, rig_pictures
 from hstr_ros.recordings.recording import Recording
-from hstr_ros.recordings.rig import SimulatedRig
+from hstr_ros.recordings.rig import SimulatedRig, rig_pictures
 
 
 class Witness:

@@ -15,13 +15,13 @@ from hypothesis import strategies as st
 
 from hstr_ros import Fuser
 from hstr_ros.cli import main
+from hstr_ros.core.camera_info import pinhole_info
 from hstr_ros.evaluation.preflight import streams, trial
 from hstr_ros.evaluation.preflight.observation import Observation
-from hstr_ros.recordings.bag_writer import bag_writer, make_header
-from hstr_ros.recordings.camera_info import pinhole_info
+from hstr_ros.recordings.bag.library import IMAGE
+from hstr_ros.recordings.bag.writer import bag_writer, make_header
 from hstr_ros.recordings.flight import Flight
 from hstr_ros.recordings.rig import SimulatedRig
-from hstr_ros.recordings.rosbag_support import IMAGE
 
 pytest.importorskip("rosbags")
 pytest.importorskip("onnxruntime")

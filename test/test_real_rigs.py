@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hstr_ros import Fuser
+from hstr_ros.core.images import bicubic, size_of
 from hstr_ros.evaluation.metrics import psnr
 from hstr_ros.fusion.view import View
-from hstr_ros.images import bicubic, size_of
 from hstr_ros.recordings.flight import Flight
 from hstr_ros.recordings.rig import SimulatedRig
 

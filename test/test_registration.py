@@ -8,11 +8,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from hstr_ros.core.homography import centre, placement, plausible, project, scale_of
+from hstr_ros.core.images import bicubic, resize_matrix, size_of
 from hstr_ros.errors import HstrError
-from hstr_ros.images import bicubic, resize_matrix, size_of
 from hstr_ros.recordings.rig import SimulatedRig
 from hstr_ros.registration import Registrar, register, registrar
-from hstr_ros.registration.geometry import centre, placement, plausible, project, scale_of
 from hstr_ros.registration.lens import low_to_reference
 
 WORLD, LOW = (1008, 570), (168, 95)

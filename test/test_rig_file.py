@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from hstr_ros.core.colour import ColourMatch
+from hstr_ros.core.homography import separation
 from hstr_ros.errors import HstrError
-from hstr_ros.fusion.colour import ColourMatch
 from hstr_ros.fusion.rig import Rig, RigCamera
 from hstr_ros.fusion.rig_file import load_rig, match_cameras, save_rig
-from hstr_ros.registration.geometry import separation
 
 HOMOGRAPHY = np.array([[0.12, 0.004, 41.3], [-0.004, 0.12, 22.8], [1e-6, -2e-6, 1]])
 

@@ -18,9 +18,9 @@ from fusion_support import (
     mean_gain,
 )
 
+from hstr_ros.core.homography import translation
+from hstr_ros.core.images import bicubic
 from hstr_ros.fusion.claims import MAX_TRAIL
-from hstr_ros.images import bicubic
-from hstr_ros.registration.geometry import translation
 
 TILES = [(x, y, 214, 136) for x in (0, 170) for y in (0, 104)]
 MIDDLE = np.s_[70:170, 110:270]

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from hstr_ros import Fuser
 from hstr_ros.backends import lanes, openvino, openvino_program
 from hstr_ros.backends.base import TUNE_AT
+from hstr_ros.core.tiles import cut_in_pairs
 from hstr_ros.fusion.rehearsal import pan
-from hstr_ros.fusion.tiles import cut_in_pairs
 
 
 @settings(derandomize=True, deadline=None, max_examples=100)

@@ -23,6 +23,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from hstr_ros import Fuser
 from hstr_ros.cli import main
+from hstr_ros.core.weights import SHIPPED, Weights
 from hstr_ros.fusion.models import MODELS
 from hstr_ros.networks import HSTRNet
 from hstr_ros.networks.hstrnet import VARIANTS
@@ -36,7 +37,6 @@ from hstr_ros.training.run_folder import RunFolder, read_checkpoint
 from hstr_ros.training.start import first_network
 from hstr_ros.training.team import Team
 from hstr_ros.training.trainer import Trainer
-from hstr_ros.weights import SHIPPED, Weights
 
 SMALL = ["train", "--batch", "2", "--crop", "32"]
 CPU = Team(torch.device("cpu"))

@@ -6,8 +6,8 @@ import pytest
 from fusion_support import ALIGNED, LOWS, TRUTHS
 
 from hstr_ros import Fuser, HstrError
+from hstr_ros.core.weights import SHIPPED, Weights
 from hstr_ros.evaluation.metrics import psnr
-from hstr_ros.weights import SHIPPED, Weights
 
 LITE = SHIPPED / "lite.npz"
 

@@ -6,8 +6,8 @@ import ctypes
 import importlib
 
 from hstr_ros.backends.base import Backend
+from hstr_ros.core.weights import FOREIGN, Weights
 from hstr_ros.errors import HstrError
-from hstr_ros.weights import FOREIGN, Weights
 
 # In the order that "auto" tries them: the module, its class, and how to get what it imports.
 BACKENDS = {

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any, Callable, Mapping
 
 import numpy as np
 
-from hstr_ros.weights import Weights
+from hstr_ros.core.weights import Weights
 
 if TYPE_CHECKING:
-    from hstr_ros.fusion.tiles import Box
+    from hstr_ros.core.tiles import Box
 
     Crop = Callable[[Mapping[str, Any], Box], Mapping[str, Any]]
 

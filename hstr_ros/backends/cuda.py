@@ -10,7 +10,7 @@ from torch import Tensor
 
 from hstr_ros.backends import gpu
 from hstr_ros.backends.torch import Torch
-from hstr_ros.weights import Weights
+from hstr_ros.core.weights import Weights
 
 
 class Cuda(Torch):

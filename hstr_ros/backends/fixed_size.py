@@ -10,9 +10,9 @@ import onnx
 from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
-from hstr_ros.fusion.stage import size_for
-from hstr_ros.images import Size
-from hstr_ros.weights import Weights
+from hstr_ros.core.images import Size
+from hstr_ros.core.weights import Weights
+from hstr_ros.runners.stage import size_for
 
 _SMALL = 64  # numbers. Folding may make a constant this large, or as large as what it is made of.
 

@@ -11,8 +11,8 @@ from typing import Callable, Mapping, Sequence
 
 import numpy as np
 
-from hstr_ros.fusion.tiles import Box, Tile, cut_in_pairs
-from hstr_ros.images import Size
+from hstr_ros.core.images import Size
+from hstr_ros.core.tiles import Box, Tile, cut_in_pairs
 
 _LEAST_TILED, _TILE_AREA, _MARGIN = 6000, 16_000, 4  # low pixels
 

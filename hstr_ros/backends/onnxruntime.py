@@ -6,7 +6,7 @@ import os
 from typing import Any, Mapping
 
 from hstr_ros.backends.base import Backend
-from hstr_ros.weights import Weights
+from hstr_ros.core.weights import Weights
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 

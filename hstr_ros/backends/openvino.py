@@ -11,7 +11,7 @@ from hstr_ros.backends.base import TUNE_AT, Backend
 from hstr_ros.backends.integers import use_integers
 from hstr_ros.backends.lanes import Lanes, tiles_for
 from hstr_ros.backends.openvino_program import CORES, HAS_BFLOAT16, Compiled, Program
-from hstr_ros.weights import FOREIGN, Weights
+from hstr_ros.core.weights import FOREIGN, Weights
 
 if TYPE_CHECKING:
     from hstr_ros.backends.base import Crop

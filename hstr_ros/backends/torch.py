@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from hstr_ros.backends.base import Backend
+from hstr_ros.core.weights import Weights
 from hstr_ros.networks import from_weights
-from hstr_ros.weights import Weights
 
 
 class Torch(Backend):

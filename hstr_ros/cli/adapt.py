@@ -19,10 +19,10 @@ from hstr_ros.errors import HstrError
 
 if TYPE_CHECKING:
     from hstr_ros import Fuser
+    from hstr_ros.core.weights import Weights
     from hstr_ros.fusion.rig import Rig
     from hstr_ros.recordings.recording import Recording
     from hstr_ros.training.adapt import Adapted
-    from hstr_ros.weights import Weights
 
 MODELS = "lite", "lite-large", "geometry"
 WEIGHTS_NAME = "weights.npz"
@@ -56,7 +56,7 @@ def run(args: argparse.Namespace) -> None:
     from hstr_ros.fusion.models import find_weights
     from hstr_ros.fusion.rig_file import FILE_NAME, save_rig
     from hstr_ros.outputs import new_output, unused_name
-    from hstr_ros.recordings.bag_reader import open_bag
+    from hstr_ros.recordings.bag.reader import open_bag
     from hstr_ros.recordings.recording import Recording
 
     deadline = time.monotonic() + 60 * args.minutes
@@ -100,10 +100,10 @@ def run(args: argparse.Namespace) -> None:
 
 def _first_look(args: argparse.Namespace, recording: Recording) -> tuple[int, Rig | None]:
     """The scale that the flight would settle on, and the rig file's rig if one was given."""
-    from hstr_ros.fusion.optics import CELL
+    from hstr_ros.core.optics import CELL
+    from hstr_ros.fusion.pipeline import fuse_pictures
     from hstr_ros.fusion.rig_file import load_rig, match_cameras
     from hstr_ros.fusion.view import View
-    from hstr_ros.recordings.playback import fuse_pictures
 
     if not recording.references:
         raise HstrError(f"{args.bag} has no reference camera: record both cameras' images")

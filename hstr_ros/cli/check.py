@@ -67,7 +67,7 @@ def _read(args: argparse.Namespace) -> Observation:
     from tqdm import tqdm
 
     from hstr_ros.evaluation.preflight.observation import observe_bag
-    from hstr_ros.recordings.bag_reader import open_bag
+    from hstr_ros.recordings.bag.reader import open_bag
 
     with open_bag(args.bag) as bag:
         progress = partial(tqdm, desc="reading", leave=False, disable=None)

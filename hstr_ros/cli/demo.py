@@ -31,11 +31,12 @@ def run(args: argparse.Namespace) -> None:
     import cv2
     from tqdm import tqdm
 
-    from hstr_ros.images import bicubic, size_of
+    from hstr_ros.core.images import bicubic, size_of
+    from hstr_ros.fusion.pipeline import fuse_pictures
     from hstr_ros.outputs import new_output, unused_name
     from hstr_ros.recordings.comparison import side_by_side
     from hstr_ros.recordings.footage import open_footage
-    from hstr_ros.recordings.playback import fuse_pictures, rig_pictures
+    from hstr_ros.recordings.rig import rig_pictures
     from hstr_ros.recordings.video import video_writer
 
     out = args.out or unused_name("hstr_demo")

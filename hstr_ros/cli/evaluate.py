@@ -51,7 +51,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from hstr_ros.recordings.bag_reader import is_bag
+    from hstr_ros.recordings.bag.reader import is_bag
 
     bag = is_bag(args.source)
     _refuse(args, _ONLY_FOR_DATASETS if bag else evaluate_bag.ONLY_FOR_BAGS)
@@ -94,10 +94,10 @@ def _run_dataset(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def _score_dataset(args: argparse.Namespace) -> tuple[dict[str, Any], list[np.ndarray]]:
+    from hstr_ros.core.images import check_size
     from hstr_ros.evaluation.dataset import score_clips, select_clips
     from hstr_ros.evaluation.methods import BareHstrnet, Method, ThroughFuser
     from hstr_ros.evaluation.protocols import DUAL, PROTOCOLS, Sampler
-    from hstr_ros.images import check_size
     from hstr_ros.recordings.datasets import DUAL_CAMERA
 
     if args.size:

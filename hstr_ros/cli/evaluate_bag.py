@@ -70,7 +70,7 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     from hstr_ros.evaluation.flight.score import Evaluation
     from hstr_ros.evaluation.flight.truth_topic import TruthTopic, find_truth
     from hstr_ros.outputs import new_output
-    from hstr_ros.recordings.bag_reader import open_bag
+    from hstr_ros.recordings.bag.reader import open_bag
     from hstr_ros.recordings.recording import Recording
 
     with new_output(args.out) as folder, ExitStack() as stack:
@@ -133,8 +133,8 @@ def _objects(args: argparse.Namespace, recording: Recording, truth: str | None) 
         if args.labels or args.detector:
             raise HstrError("--labels and --detector are for tracking: leave out --no-tracking")
         return None
+    from hstr_ros.core.optics import CELL
     from hstr_ros.evaluation.flight.objects import Objects
-    from hstr_ros.fusion.optics import CELL
 
     width, height = recording.streams[truth or recording.low].size or (1, 1)
     scale = 1 if truth else CELL if args.scale == "auto" else args.scale

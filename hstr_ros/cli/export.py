@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     import onnx
 
     from hstr_ros.backends.tensorrt import TensorRT
-    from hstr_ros.images import Size
-    from hstr_ros.weights import Weights
+    from hstr_ros.core.images import Size
+    from hstr_ros.core.weights import Weights
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -37,11 +37,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from hstr_ros.backends.fixed_size import crop_pictures, fixed_graphs
+    from hstr_ros.core.images import check_size
+    from hstr_ros.core.optics import SCALES
     from hstr_ros.fusion.models import find_weights
-    from hstr_ros.fusion.optics import SCALES
-    from hstr_ros.fusion.stage import is_tiled
-    from hstr_ros.images import check_size
     from hstr_ros.outputs import new_output
+    from hstr_ros.runners.stage import is_tiled
 
     if args.scale not in SCALES:
         raise HstrError(f"--scale is {args.scale}: use one of {', '.join(map(str, SCALES))}")
@@ -83,7 +83,7 @@ def _table(graphs: Mapping[str, onnx.ModelProto]) -> list[str]:
 
 def _build(weights: Weights, graphs: Iterable[str], low_size: Size) -> dict[str, bytes]:
     from hstr_ros.backends import open_backend
-    from hstr_ros.fusion.stage import size_for
+    from hstr_ros.runners.stage import size_for
 
     backend = cast("TensorRT", open_backend("tensorrt", weights))
     plans = {}

@@ -18,7 +18,7 @@ from hstr_ros.errors import HstrError
 
 if TYPE_CHECKING:
     from hstr_ros import Frame
-    from hstr_ros.recordings.playback import Picture
+    from hstr_ros.fusion.pipeline import Picture
 
 MAX_DELAY = 2.0  # covers references that come once a second, and late
 
@@ -53,8 +53,8 @@ def run(args: argparse.Namespace) -> None:
 def _fuse_photographs(args: argparse.Namespace) -> None:
     import cv2
 
+    from hstr_ros.core.images import size_of
     from hstr_ros.fusion.stills import fuse_stills
-    from hstr_ros.images import size_of
     from hstr_ros.outputs import new_output
     from hstr_ros.recordings.video import FRAME_SUFFIXES, read_image
 
@@ -84,9 +84,9 @@ def _fuse_photographs(args: argparse.Namespace) -> None:
 def _fuse_bag(args: argparse.Namespace) -> None:
     from tqdm import tqdm
 
+    from hstr_ros.fusion.pipeline import fuse_pictures
     from hstr_ros.outputs import new_output
-    from hstr_ros.recordings.bag_reader import open_bag
-    from hstr_ros.recordings.playback import fuse_pictures
+    from hstr_ros.recordings.bag.reader import open_bag
     from hstr_ros.recordings.recording import Recording
 
     as_video = args.out.suffix.lower() == ".mp4"
@@ -128,9 +128,9 @@ def _video_output(path: Path, rate: float) -> Iterator[Callable[[Picture, Frame]
 
 @contextmanager
 def _bag_output(path: Path) -> Iterator[Callable[[Picture, Frame], None]]:
-    from hstr_ros.images import size_of
-    from hstr_ros.recordings.bag_writer import bag_writer
-    from hstr_ros.recordings.camera_info import scale_camera_info
+    from hstr_ros.core.camera_info import scale_camera_info
+    from hstr_ros.core.images import size_of
+    from hstr_ros.recordings.bag.writer import bag_writer
     from hstr_ros.recordings.cameras import OUTPUT_TOPIC, STATUS_TOPIC
 
     def write(low: Picture, frame: Frame) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Callable, Sequence
 
 from hstr_ros.errors import HstrError
-from hstr_ros.recordings.rig_settings import LAYOUT_HELP, LAYOUTS, RigSettings
+from hstr_ros.simulation.settings import LAYOUT_HELP, LAYOUTS, RigSettings
 
 if TYPE_CHECKING:
     from hstr_ros import Fuser

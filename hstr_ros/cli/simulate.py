@@ -25,9 +25,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from tqdm import tqdm
 
-    from hstr_ros.images import size_of
+    from hstr_ros.core.images import size_of
     from hstr_ros.outputs import new_output
-    from hstr_ros.recordings.bag_writer import bag_writer, make_header
+    from hstr_ros.recordings.bag.writer import bag_writer, make_header
     from hstr_ros.recordings.footage import open_footage
     from hstr_ros.recordings.rig import Delivery
 

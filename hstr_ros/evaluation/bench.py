@@ -11,11 +11,11 @@ from typing import Callable, Iterator, NamedTuple, Sequence
 import numpy as np
 
 from hstr_ros import Fuser
+from hstr_ros.core.images import Size, size_of
 from hstr_ros.errors import HstrError
 from hstr_ros.evaluation.metrics import psnr
-from hstr_ros.images import Size, size_of
+from hstr_ros.fusion.pipeline import Picture, fuse_pictures
 from hstr_ros.recordings.footage import open_footage
-from hstr_ros.recordings.playback import Picture, fuse_pictures
 from hstr_ros.recordings.rig import Shot, SimulatedRig
 
 BASELINE = "published network"

@@ -9,12 +9,12 @@ import numpy as np
 import torch
 
 from hstr_ros import Fuser
+from hstr_ros.core.images import bicubic, size_of
+from hstr_ros.core.weights import Weights
 from hstr_ros.evaluation.bench import BASELINE, RATE, Row, measure, time_fuser
 from hstr_ros.evaluation.metrics import psnr
-from hstr_ros.images import bicubic, size_of
 from hstr_ros.networks import HSTRNet, from_weights
 from hstr_ros.recordings.rig import Shot
-from hstr_ros.weights import Weights
 
 
 def time_hstrnet(

@@ -10,15 +10,15 @@ from typing import Any, Iterator, Sequence
 import numpy as np
 
 from hstr_ros import Fuser
+from hstr_ros.core.images import Size, bicubic, size_of
 from hstr_ros.evaluation.bench import EVERY, RATE, WARM_UP, Row, measure
 from hstr_ros.evaluation.bench_perception_clips import CAR_PIXELS, Clip
 from hstr_ros.evaluation.mot import MIN_IOU, Scorer
-from hstr_ros.images import Size, bicubic, size_of
+from hstr_ros.fusion.pipeline import fuse_pictures
 from hstr_ros.perception import Detections, Detector, Pipeline, Tracker
 from hstr_ros.perception.detections import ious
 from hstr_ros.recordings.flight import Flight
-from hstr_ros.recordings.playback import fuse_pictures, rig_pictures
-from hstr_ros.recordings.rig import SimulatedRig
+from hstr_ros.recordings.rig import SimulatedRig, rig_pictures
 
 CROWD = 300
 MIN_GAP = 3  # points of IDF1; the share of a smaller gap would be noise

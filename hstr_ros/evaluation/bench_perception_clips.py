@@ -10,9 +10,9 @@ from typing import Callable, Iterable, NamedTuple
 import cv2
 import numpy as np
 
+from hstr_ros.core.images import Size, size_of
 from hstr_ros.errors import HstrError
 from hstr_ros.evaluation.mot import Labels
-from hstr_ros.images import Size, size_of
 from hstr_ros.perception import Detections
 from hstr_ros.recordings import video
 from hstr_ros.recordings.flight import Flight

@@ -12,12 +12,12 @@ import numpy as np
 from tqdm import tqdm
 
 from hstr_ros.backends.base import TUNE_AT
+from hstr_ros.core.images import bicubic, size_of
 from hstr_ros.errors import HstrError
 from hstr_ros.evaluation.methods import Method
 from hstr_ros.evaluation.metrics import psnr
 from hstr_ros.evaluation.protocols import Sampler
 from hstr_ros.evaluation.scores import Scores, measure
-from hstr_ros.images import bicubic, size_of
 from hstr_ros.recordings.datasets import Clip, find_dataset, path_of
 
 

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Sequence, Union
 
 import numpy as np
 
+from hstr_ros.core.images import resize_matrix, size_of
 from hstr_ros.errors import HstrError
 from hstr_ros.evaluation.protocols import Moment, Protocol
 from hstr_ros.fusion.fuser import Fuser
 from hstr_ros.fusion.hstrnet_schemes import fuse_gap
 from hstr_ros.fusion.models import find_weights
-from hstr_ros.images import resize_matrix, size_of
 from hstr_ros.recordings.video import DEFAULT_RATE
 
 if TYPE_CHECKING:

@@ -10,9 +10,9 @@ from typing import Iterator, NamedTuple, Sequence
 import cv2
 import numpy as np
 
+from hstr_ros.core.images import Size, bicubic, size_of
 from hstr_ros.errors import HstrError
 from hstr_ros.evaluation.metrics import SSIM_WINDOW
-from hstr_ros.images import Size, bicubic, size_of
 from hstr_ros.recordings.datasets import PAIRS, SEPTUPLET, TRIPLET, Clip, Frames, path_of
 from hstr_ros.recordings.video import read_frames
 

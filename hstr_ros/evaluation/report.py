@@ -11,7 +11,7 @@ from typing import Any, Iterable, Sequence
 import cv2
 import numpy as np
 
-from hstr_ros.images import size_of
+from hstr_ros.core.images import size_of
 
 _METRICS = {
     "psnr": ("PSNR, dB", 2),

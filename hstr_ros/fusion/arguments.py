@@ -7,16 +7,16 @@ import math
 import cv2
 import numpy as np
 
+from hstr_ros.core.frames import CameraFrame
+from hstr_ros.core.images import check_image
 from hstr_ros.errors import HstrError
-from hstr_ros.fusion.history import Low
-from hstr_ros.images import check_image
 
 MAX_SIDE = 32_000  # OpenCV's warps index with 16 bits
 
 
-def as_low(image: np.ndarray, stamp: float) -> Low:
+def as_low(image: np.ndarray, stamp: float) -> CameraFrame:
     image, stamp = as_own(image, "the low frame"), as_seconds(stamp)
-    return Low(image, cv2.cvtColor(image, cv2.COLOR_BGR2GRAY), stamp)
+    return CameraFrame(image, cv2.cvtColor(image, cv2.COLOR_BGR2GRAY), stamp)
 
 
 def as_own(image: np.ndarray, name: str, copy: bool = True) -> np.ndarray:

@@ -10,7 +10,7 @@ from typing import Callable, NamedTuple
 import cv2
 import numpy as np
 
-from hstr_ros.fusion.history import Low
+from hstr_ros.core.frames import CameraFrame
 
 # Fed its own output for long, a network sharpens the same edges until they ring. Each round
 # therefore gives way by this much to a picture with no past, which is more than a round can add.
@@ -19,7 +19,7 @@ _FORGET = 1 / 3
 
 class Backdrop(NamedTuple):
     output: np.ndarray
-    low: Low
+    low: CameraFrame
     upscale: Callable[[], np.ndarray]  # the same frame, from no reference
 
     def picture(self) -> np.ndarray:

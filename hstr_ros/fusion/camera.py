@@ -9,20 +9,21 @@ from typing import Iterator
 
 import numpy as np
 
-from hstr_ros.fusion import optics, trust
-from hstr_ros.fusion.clock import Clock
-from hstr_ros.fusion.colour import ColourMatch
-from hstr_ros.fusion.flow import Flow
-from hstr_ros.fusion.history import SAME_TIME, History, Low
-from hstr_ros.fusion.noise import HARMLESS, denoise
+from hstr_ros.core import optics
+from hstr_ros.core.colour import ColourMatch
+from hstr_ros.core.flow import Flow
+from hstr_ros.core.frames import SAME_TIME, CameraFrame, History
+from hstr_ros.core.homography import separation
+from hstr_ros.core.images import Size, resize_matrix, size_of
+from hstr_ros.core.noise import HARMLESS, denoise
+from hstr_ros.fusion import trust
 from hstr_ros.fusion.pair import Pair
 from hstr_ros.fusion.placement import Placement
-from hstr_ros.fusion.reference import Prepared, Reference, density_of
+from hstr_ros.fusion.reference import AlignedReference, Reference, density_of
 from hstr_ros.fusion.rig import RigCamera
 from hstr_ros.fusion.straighten import cut
 from hstr_ros.fusion.view import View
-from hstr_ros.images import Size, resize_matrix, size_of
-from hstr_ros.registration.geometry import separation
+from hstr_ros.registration.clock import Clock
 from hstr_ros.registration.lens import Lenses
 
 MAX_REFERENCES, MAX_BYTES = 8, 96 * 2**20
@@ -47,7 +48,9 @@ class ReferenceCamera:
         self._overshoots: deque[float] = deque(maxlen=3)
         self._reduction = 1.0  # of the low frames that the blurs were measured on
         self._count = 0
-        self._first_seen: Low | None = None  # while one picture repeats, the low frame of its time
+        self._first_seen: CameraFrame | None = (
+            None  # while one picture repeats, the low frame of its time
+        )
 
     @property
     def blur(self) -> float | None:
@@ -249,14 +252,14 @@ class ReferenceCamera:
         return pair
 
     def _pair(
-        self, reference: Reference, homography: np.ndarray, whole: Low, view: View
+        self, reference: Reference, homography: np.ndarray, whole: CameraFrame, view: View
     ) -> Pair | None:
         low, size = view.of(whole), size_of(whole.image)
         part = cut(reference.image, homography, low, size, view.scale, self.lenses)
         # A sliver has no detail, and OpenCV 4.5.4 cannot warp a single pixel.
         return Pair(part, low) if min(size_of(part.image)) >= optics.CELL else None
 
-    def _make(self, time: float, pair: Pair, wants_blur: bool) -> Prepared | None:
+    def _make(self, time: float, pair: Pair, wants_blur: bool) -> AlignedReference | None:
         apart = abs(pair.low.stamp - time) > _STILL
         if wants_blur or apart:
             pair.follow(self._flow)
@@ -275,4 +278,4 @@ class ReferenceCamera:
         soft = optics.soften(sharp, blur, pair.density)
         noise = pair.noise(sharp, soft)
         sharp = denoise(sharp, soft, noise) if noise > HARMLESS else sharp
-        return Prepared(time, sharp, soft, blur, to_low, pair.low, origin)
+        return AlignedReference(time, sharp, soft, blur, to_low, pair.low, origin)

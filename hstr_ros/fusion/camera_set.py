@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import Dict, Mapping
 
+from hstr_ros.core.flow import Flow
+from hstr_ros.core.frames import History
+from hstr_ros.core.images import Size
 from hstr_ros.errors import HstrError
 from hstr_ros.fusion.camera import ReferenceCamera
-from hstr_ros.fusion.flow import Flow
-from hstr_ros.fusion.history import History
 from hstr_ros.fusion.reference import Reference
 from hstr_ros.fusion.rig import Rig
 from hstr_ros.fusion.view import View
-from hstr_ros.images import Size
 from hstr_ros.registration.lens import Lens
 
 MAX_CAMERAS = 16

@@ -7,11 +7,11 @@ from typing import NamedTuple, Sequence
 import cv2
 import numpy as np
 
-from hstr_ros.fusion import optics
-from hstr_ros.fusion.history import Low
-from hstr_ros.fusion.reference import CARRIED, SEEN, Prepared
-from hstr_ros.images import Size, resize_matrix, size_of
-from hstr_ros.registration.geometry import corners, pixel_places, plausible, project, translation
+from hstr_ros.core import optics
+from hstr_ros.core.frames import CameraFrame
+from hstr_ros.core.homography import corners, pixel_places, plausible, project, translation
+from hstr_ros.core.images import Size, resize_matrix, size_of
+from hstr_ros.fusion.reference import CARRIED, SEEN, AlignedReference
 
 _STEP = 4  # canvas pixels between the points that are mapped exactly
 _SNAP = (
@@ -20,14 +20,17 @@ _SNAP = (
 
 
 class Layer(NamedTuple):
-    prepared: Prepared
+    prepared: AlignedReference
     claim: np.ndarray  # true at the low pixels where it shows, unless a layer above it does
     bend: np.ndarray | None  # where each low pixel lies in it, beyond its homography
 
 
 def paint(
-    layers: Sequence[Layer], low: Low, scale: int, backdrop: tuple[np.ndarray, np.ndarray] | None
-) -> Prepared:
+    layers: Sequence[Layer],
+    low: CameraFrame,
+    scale: int,
+    backdrop: tuple[np.ndarray, np.ndarray] | None,
+) -> AlignedReference:
     """The first layer is on top. `backdrop` is a picture, and its low frame's motion since."""
     low_size = size_of(low.image)
     to_low, size, density = _canvas(layers[0], low_size, scale)
@@ -59,7 +62,7 @@ def paint(
     nearest = min((layer.prepared for layer in layers), key=lambda p: abs(p.stamp - low.stamp))
     blur = layers[0].prepared.blur
     soft = optics.soften(sharp, blur, density)
-    return Prepared(nearest.stamp, sharp, soft, blur, to_low, low, origin)
+    return AlignedReference(nearest.stamp, sharp, soft, blur, to_low, low, origin)
 
 
 def _canvas(top: Layer, low_size: Size, scale: int) -> tuple[np.ndarray, Size, float]:

@@ -8,13 +8,13 @@ from typing import Sequence
 import cv2
 import numpy as np
 
+from hstr_ros.core.flow import Flow
+from hstr_ros.core.frames import CameraFrame
+from hstr_ros.core.homography import pixel_places
+from hstr_ros.core.images import size_of
 from hstr_ros.fusion import trust
 from hstr_ros.fusion.canvas import Layer, feather, sample
-from hstr_ros.fusion.flow import Flow
-from hstr_ros.fusion.history import Low
-from hstr_ros.fusion.reference import Prepared
-from hstr_ros.images import size_of
-from hstr_ros.registration.geometry import pixel_places
+from hstr_ros.fusion.reference import AlignedReference
 
 MAX_TRAIL = 4
 _SPECK = 0.004  # of the view: too little to be worth a layer
@@ -23,7 +23,7 @@ _FEW = 0.25  # of a reference
 _SLACK, _TOP_SLACK = 0.15, 0.6
 
 
-def lay(references: Sequence[Prepared], cameras: int, low: Low) -> list[Layer]:
+def lay(references: Sequence[AlignedReference], cameras: int, low: CameraFrame) -> list[Layer]:
     """Each one's claim: where it can be trusted, and no other is clearly sharper or truer."""
     layers: list[Layer] = []
     target, taken = low.grey.copy(), np.zeros(low.grey.shape, bool)
@@ -58,7 +58,7 @@ def lay(references: Sequence[Prepared], cameras: int, low: Low) -> list[Layer]:
 
 
 def _align(
-    layer: Prepared, target: np.ndarray, slack: float
+    layer: AlignedReference, target: np.ndarray, slack: float
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """Its flow from `target`, and the smooth part of that if it is worth taking out."""
     x, y, width, height = cv2.boundingRect(layer.inside)
@@ -75,11 +75,11 @@ def _align(
     return flow, bend if worth else None
 
 
-def best_first(references: Sequence[Prepared]) -> list[Prepared]:
+def best_first(references: Sequence[AlignedReference]) -> list[AlignedReference]:
     """The denser of nested lenses, the one in focus, and the later of tiles."""
     best = np.max([each.sharpness * each.inside for each in references] or [0], axis=0)
 
-    def rank(each: Prepared) -> tuple[float, ...]:
+    def rank(each: AlignedReference) -> tuple[float, ...]:
         own, rival = (np.sum(detail * each.inside) for detail in (each.sharpness, best))
         return -round(2 * each.density), rival > 1.15 * own, -each.stamp
 
@@ -92,7 +92,7 @@ def _tidy(mask: np.ndarray, inside: np.ndarray) -> np.ndarray:
     return (2 * kept > share) & (inside > 0)
 
 
-def needed(layers: Sequence[Layer], newest: Sequence[Prepared]) -> list[Layer]:
+def needed(layers: Sequence[Layer], newest: Sequence[AlignedReference]) -> list[Layer]:
     """Leave out what is hidden, and each earlier reference that the others make up for."""
 
     def own(layer: Layer) -> float:

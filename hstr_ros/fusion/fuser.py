@@ -10,21 +10,21 @@ from typing import Iterable, Sequence
 import numpy as np
 
 from hstr_ros.backends import Backend
+from hstr_ros.core.frames import SAME_TIME, CameraFrame, History
+from hstr_ros.core.images import Size, size_of
+from hstr_ros.core.optics import SCALES
+from hstr_ros.core.weights import Weights
 from hstr_ros.errors import HstrError
 from hstr_ros.fusion.arguments import as_low, as_matrix, as_own, as_seconds
 from hstr_ros.fusion.backdrop import Backdrop
 from hstr_ros.fusion.camera_set import CameraSet
-from hstr_ros.fusion.history import SAME_TIME, History, Low
 from hstr_ros.fusion.models import Runner, find_weights, open_runner
 from hstr_ros.fusion.mosaic import Mosaic
-from hstr_ros.fusion.optics import SCALES
-from hstr_ros.fusion.reference import Prepared, Reference
+from hstr_ros.fusion.reference import AlignedReference, Reference
 from hstr_ros.fusion.rig import Rig
 from hstr_ros.fusion.trust import MIN_COVERAGE, is_blank
 from hstr_ros.fusion.view import View, Window, checked_max_output, checked_roi, scale_for
-from hstr_ros.images import Size, size_of
 from hstr_ros.registration.lens import Lens
-from hstr_ros.weights import Weights
 
 AUTO = "auto"
 RESTART = 0.5  # seconds by which low stamps must go back to count as a new recording
@@ -201,7 +201,7 @@ class Fuser:
         return Frame(picture, False, None, 0.0, reason, view.window)
 
     def _fuse(
-        self, references: Sequence[Reference], low: Low, backdrop: Backdrop | None
+        self, references: Sequence[Reference], low: CameraFrame, backdrop: Backdrop | None
     ) -> Frame | None:
         sides = self._merge(references, low, backdrop)
         if sides:
@@ -238,10 +238,10 @@ class Fuser:
             self.scale = scale_for(self._cameras.density, before)
         return self.scale != before
 
-    def _view_of(self, low: Low) -> View:
+    def _view_of(self, low: CameraFrame) -> View:
         return View.choose(size_of(low.image), self._roi, self._max_output, self.scale)
 
-    def _remember(self, low: Low) -> None:
+    def _remember(self, low: CameraFrame) -> None:
         last = self._history.latest
         if last and low.stamp < last.stamp - RESTART:
             self._forget_lows()
@@ -258,7 +258,7 @@ class Fuser:
         self._history.add(low)
         self._count += 1
 
-    def _enter(self, view: View, low: Low) -> None:
+    def _enter(self, view: View, low: CameraFrame) -> None:
         """Keep the frames that the model has seen, for as long as they are of one window."""
         old, self._view, self._runner = self._view, view, self._runner_for(view.scale)
         if view != old:
@@ -269,8 +269,8 @@ class Fuser:
         self._seen.add(low)
 
     def _merge(
-        self, references: Sequence[Reference], low: Low, backdrop: Backdrop | None
-    ) -> list[Prepared]:
+        self, references: Sequence[Reference], low: CameraFrame, backdrop: Backdrop | None
+    ) -> list[AlignedReference]:
         """One reference from each side in time that has any, the nearer first."""
         prepared = [reference.prepared for reference in references if reference.prepared]
         later = [each for each in prepared if each.stamp > low.stamp + SAME_TIME]

@@ -8,34 +8,34 @@ from typing import Protocol, Sequence, cast
 import numpy as np
 
 from hstr_ros.backends import Backend, open_backend
+from hstr_ros.core.frames import CameraFrame, History
+from hstr_ros.core.weights import PUBLISHED, SHIPPED, Weights
 from hstr_ros.errors import HstrError
 from hstr_ros.fusion.backdrop import Backdrop
-from hstr_ros.fusion.geometry_runner import GeometryRunner
-from hstr_ros.fusion.history import History, Low
-from hstr_ros.fusion.hstrnet_runner import HstrNetRunner
-from hstr_ros.fusion.large_runner import LargeRunner
-from hstr_ros.fusion.lite_runner import LiteRunner
-from hstr_ros.fusion.reference import Prepared
-from hstr_ros.weights import PUBLISHED, SHIPPED, Weights
+from hstr_ros.fusion.reference import AlignedReference
+from hstr_ros.runners.geometry import GeometryRunner
+from hstr_ros.runners.hstrnet import HstrNetRunner
+from hstr_ros.runners.large import LargeRunner
+from hstr_ros.runners.lite import LiteRunner
 
 MODELS = "lite", "lite-large", "hstrnet", "geometry"
 
 
 class Runner(Protocol):
-    """Feeds one model's graphs, and may keep what it makes of a reference in `Prepared.tensors`."""
+    """Feeds one model's graphs."""
 
     backend: Backend
     carry_every: float  # seconds after which a new backdrop fills in around narrow references
 
     def fuse(
-        self, low: Low, sides: Sequence[Prepared], blur: float, history: History
+        self, low: CameraFrame, sides: Sequence[AlignedReference], blur: float, history: History
     ) -> tuple[np.ndarray, float]:
         """The picture and its coverage, from no reference, one or two (the nearer first).
 
         Raises FloatingPointError if the network gave NaN, which 8-bit pixels would hide.
         """
 
-    def backdrop(self, picture: np.ndarray, low: Low) -> Backdrop | None:
+    def backdrop(self, picture: np.ndarray, low: CameraFrame) -> Backdrop | None:
         """What to carry of the picture that it has just made."""
 
 

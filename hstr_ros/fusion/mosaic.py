@@ -11,12 +11,12 @@ from typing import Sequence
 import cv2
 import numpy as np
 
+from hstr_ros.core.flow import global_motion
+from hstr_ros.core.frames import CameraFrame
 from hstr_ros.fusion import claims, trust
 from hstr_ros.fusion.backdrop import Backdrop
 from hstr_ros.fusion.canvas import paint
-from hstr_ros.fusion.flow import global_motion
-from hstr_ros.fusion.history import Low
-from hstr_ros.fusion.reference import Prepared
+from hstr_ros.fusion.reference import AlignedReference
 
 _WHOLE = 0.97  # of the view, or of a reference
 
@@ -26,20 +26,22 @@ class Mosaic:
 
     def __init__(self, scale: int) -> None:
         self._scale = scale
-        self._newest: dict[Prepared, Prepared] = {}  # each camera's, and how it was last placed
-        self._trail: list[Prepared] = []  # earlier ones that still show, the latest first
-        self._merged: Prepared | None = None
+        self._newest: dict[
+            AlignedReference, AlignedReference
+        ] = {}  # each camera's, and how it was last placed
+        self._trail: list[AlignedReference] = []  # earlier ones that still show, the latest first
+        self._merged: AlignedReference | None = None
         self._made = 0.0
         self.has_gaps = False  # which a backdrop would fill
 
     def merge(
         self,
-        newest: Sequence[Prepared],
-        low: Low,
+        newest: Sequence[AlignedReference],
+        low: CameraFrame,
         max_age: float = 0,
         backdrop: Backdrop | None = None,
         refresh: float = math.inf,
-    ) -> Prepared | None:
+    ) -> AlignedReference | None:
         """None if no reference can be trusted.
 
         Replaced references stay for `max_age` seconds. Gaps take a new backdrop every `refresh`.
@@ -65,19 +67,19 @@ class Mosaic:
 
     def _compose(
         self,
-        newest: Sequence[Prepared],
-        older: Sequence[Prepared],
-        low: Low,
+        newest: Sequence[AlignedReference],
+        older: Sequence[AlignedReference],
+        low: CameraFrame,
         backdrop: Backdrop | None,
-    ) -> Prepared | None:
-        motions: dict[Low, np.ndarray] = {}
+    ) -> AlignedReference | None:
+        motions: dict[CameraFrame, np.ndarray] = {}
 
-        def motion(earlier: Low) -> np.ndarray:
+        def motion(earlier: CameraFrame) -> np.ndarray:
             if earlier not in motions:
                 motions[earlier] = global_motion(earlier, low)
             return motions[earlier]
 
-        def here(each: Prepared) -> Prepared:
+        def here(each: AlignedReference) -> AlignedReference:
             return each if each.low is low else each.moved(motion(each.low), low)
 
         self._newest = {each: here(self._newest.get(each, each)) for each in newest}
@@ -101,7 +103,7 @@ class Mosaic:
         return merged
 
 
-def _is_enough(reference: Prepared, older: Sequence[Prepared]) -> bool:
+def _is_enough(reference: AlignedReference, older: Sequence[AlignedReference]) -> bool:
     """Whether one reference serves the whole view, and is as sharp as the one before it."""
     if reference.inside.mean() < _WHOLE:
         return False

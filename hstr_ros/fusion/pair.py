@@ -7,15 +7,16 @@ from functools import cached_property
 import cv2
 import numpy as np
 
-from hstr_ros.fusion import optics, trust
-from hstr_ros.fusion.colour import ColourMatch
-from hstr_ros.fusion.flow import Flow
-from hstr_ros.fusion.history import Low
-from hstr_ros.fusion.noise import HARMLESS, measure_grain
+from hstr_ros.core import optics
+from hstr_ros.core.colour import ColourMatch
+from hstr_ros.core.flow import Flow
+from hstr_ros.core.frames import CameraFrame
+from hstr_ros.core.homography import pixel_places
+from hstr_ros.core.images import size_of
+from hstr_ros.core.noise import HARMLESS, measure_grain
+from hstr_ros.fusion import trust
 from hstr_ros.fusion.reference import density_of, footprint
 from hstr_ros.fusion.straighten import Cut
-from hstr_ros.images import size_of
-from hstr_ros.registration.geometry import pixel_places
 
 _COLOUR_PIXELS = 4000
 _BLUR_WINDOW = 112, 72  # low pixels
@@ -24,7 +25,7 @@ _BLUR_WINDOW = 112, 72  # low pixels
 class Pair:
     """A reference laid over a low frame by a homography."""
 
-    def __init__(self, cut: Cut, low: Low) -> None:
+    def __init__(self, cut: Cut, low: CameraFrame) -> None:
         self.cut, self.low = cut, low
         image, homography, origin = cut
         size, low_size = size_of(image), size_of(low.image)

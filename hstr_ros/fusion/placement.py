@@ -6,9 +6,9 @@ from collections import deque
 
 import numpy as np
 
-from hstr_ros.fusion.history import SAME_TIME, Low
+from hstr_ros.core.frames import SAME_TIME, CameraFrame
+from hstr_ros.core.images import Size, resize_matrix, size_of
 from hstr_ros.fusion.reference import Reference
-from hstr_ros.images import Size, resize_matrix, size_of
 from hstr_ros.registration import Registrar
 from hstr_ros.registration.lens import Lenses
 
@@ -49,7 +49,7 @@ class Placement:
         return None, False
 
     def register(
-        self, reference: Reference, low: Low, guess: np.ndarray | None, lenses: Lenses
+        self, reference: Reference, low: CameraFrame, guess: np.ndarray | None, lenses: Lenses
     ) -> np.ndarray | None:
         if guess is None and self._seeded and self.last:
             size, homography = self.last

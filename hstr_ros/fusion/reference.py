@@ -9,10 +9,10 @@ from typing import Any
 import cv2
 import numpy as np
 
-from hstr_ros.fusion.history import Low
+from hstr_ros.core.frames import CameraFrame
+from hstr_ros.core.homography import corners, project, scale_of, translation
+from hstr_ros.core.images import Size, resize_matrix, size_of, to_unit_square
 from hstr_ros.fusion.view import View
-from hstr_ros.images import Size, resize_matrix, size_of, to_unit_square
-from hstr_ros.registration.geometry import corners, project, scale_of, translation
 
 CARRIED, SEEN = 128, 255
 
@@ -25,10 +25,10 @@ class Reference:
     homography: np.ndarray | None = None  # its pixels to low pixels, once known
     settled: bool = False  # compared with its own low frame, or refused for good
     misses: int = 0  # low frames in a row that took nothing from it
-    prepared: Prepared | None = None
+    prepared: AlignedReference | None = None
     view: View | None = None  # that `prepared` is placed in
     cut_for: View | None = None  # that its pixels were cut for
-    matched_to: Low | None = None  # the frame whose colours they have
+    matched_to: CameraFrame | None = None  # the frame whose colours they have
 
     def unsettle(self) -> None:
         self.homography = self.prepared = self.view = None
@@ -36,7 +36,7 @@ class Reference:
 
 
 @dataclass(eq=False)
-class Prepared:
+class AlignedReference:
     """A reference in the low camera's colours, with no more pixels than the output can use."""
 
     stamp: float  # on the low camera's clock
@@ -44,13 +44,13 @@ class Prepared:
     soft: np.ndarray  # `sharp` with the low camera's blur
     blur: float
     to_low: np.ndarray  # pixels of `sharp` to those of `low`
-    low: Low  # the frame that it is laid over
+    low: CameraFrame  # the frame that it is laid over
     # For each pixel: SEEN by a reference, CARRIED from an output, 0 for nothing, or a blend.
     origin: np.ndarray | None = None  # None where all are SEEN
-    merged: tuple[Prepared, ...] = ()
+    merged: tuple[AlignedReference, ...] = ()
     tensors: Any = None  # whatever the model makes of it
 
-    def moved(self, motion: np.ndarray, low: Low) -> Prepared:
+    def moved(self, motion: np.ndarray, low: CameraFrame) -> AlignedReference:
         """The same pixels over another frame, to which `motion` leads from its own."""
         return replace(self, to_low=motion @ self.to_low, low=low)
 
@@ -59,7 +59,7 @@ class Prepared:
         return np.full(self.sharp.shape[:2], SEEN, np.uint8) if self.origin is None else self.origin
 
     @property
-    def parts(self) -> tuple[Prepared, ...]:
+    def parts(self) -> tuple[AlignedReference, ...]:
         """Each camera's own reference within it, the widest first."""
         return self.merged or (self,)
 

@@ -11,12 +11,12 @@ from typing import Any, Mapping
 import cv2
 import numpy as np
 
+from hstr_ros.core.homography import translation
+from hstr_ros.core.images import Size, bicubic, resize_matrix
+from hstr_ros.core.optics import CELL
+from hstr_ros.core.weights import Weights
 from hstr_ros.errors import HstrError
 from hstr_ros.fusion.fuser import Fuser
-from hstr_ros.fusion.optics import CELL
-from hstr_ros.images import Size, bicubic, resize_matrix
-from hstr_ros.registration.geometry import translation
-from hstr_ros.weights import Weights
 
 # Each take's reference: the share of the view that it sees, and whether it is on its side.
 _TAKES = (1.0, False), (0.8, True), (1.1, False)

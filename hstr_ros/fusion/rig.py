@@ -7,8 +7,8 @@ from typing import Mapping
 
 import numpy as np
 
-from hstr_ros.fusion.colour import ColourMatch
-from hstr_ros.images import Size
+from hstr_ros.core.colour import ColourMatch
+from hstr_ros.core.images import Size
 
 
 @dataclass(frozen=True, eq=False)

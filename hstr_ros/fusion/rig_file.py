@@ -14,11 +14,11 @@ import cv2
 import numpy as np
 import yaml
 
+from hstr_ros.core.colour import ColourMatch
+from hstr_ros.core.images import Size
+from hstr_ros.core.optics import MAX_BLUR
 from hstr_ros.errors import HstrError
-from hstr_ros.fusion.colour import ColourMatch
-from hstr_ros.fusion.optics import MAX_BLUR
 from hstr_ros.fusion.rig import Rig, RigCamera
-from hstr_ros.images import Size
 
 FORMAT = 1
 MAX_BYTES = 2**16  # sixteen cameras take a tenth of this

@@ -6,15 +6,15 @@ from typing import Any, Sequence
 
 import numpy as np
 
+from hstr_ros.core.homography import translation
+from hstr_ros.core.images import size_of
+from hstr_ros.core.optics import SCALES
+from hstr_ros.core.tiles import cut
 from hstr_ros.errors import HstrError
 from hstr_ros.fusion.camera_set import MAX_CAMERAS
 from hstr_ros.fusion.fuser import AUTO, Fuser
-from hstr_ros.fusion.optics import SCALES
 from hstr_ros.fusion.reference import density_of, footprint
-from hstr_ros.fusion.tiles import cut
-from hstr_ros.images import size_of
 from hstr_ros.registration import register
-from hstr_ros.registration.geometry import translation
 
 MAX_OUTPUT = 2**28  # pixels: a 16-megapixel photograph at scale 4
 _TILE, _MARGIN = 640, 32

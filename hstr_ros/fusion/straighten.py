@@ -7,10 +7,10 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from hstr_ros.fusion.history import Low
+from hstr_ros.core.frames import CameraFrame
+from hstr_ros.core.homography import pixel_places, project, translation
+from hstr_ros.core.images import Size, resize_matrix, size_of
 from hstr_ros.fusion.reference import SEEN, fit_to_output
-from hstr_ros.images import Size, resize_matrix, size_of
-from hstr_ros.registration.geometry import pixel_places, project, translation
 from hstr_ros.registration.lens import Lenses, low_to_reference
 
 _SLIGHT = 0.75  # low pixels of distortion, which the flow takes up for less than a resampling costs
@@ -20,11 +20,16 @@ _STEP = 2  # low pixels between the points that are mapped exactly
 class Cut(NamedTuple):
     image: np.ndarray
     to_low: np.ndarray
-    origin: np.ndarray | None = None  # as in Prepared
+    origin: np.ndarray | None = None  # as in AlignedReference
 
 
 def cut(
-    image: np.ndarray, homography: np.ndarray, low: Low, whole: Size, scale: int, lenses: Lenses
+    image: np.ndarray,
+    homography: np.ndarray,
+    low: CameraFrame,
+    whole: Size,
+    scale: int,
+    lenses: Lenses,
 ) -> Cut:
     """`homography` leads to the low camera's `whole` frame, of which `low` may be a window."""
     size, to_low = size_of(low.image), low.window @ homography

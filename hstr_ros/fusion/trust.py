@@ -5,7 +5,7 @@ from __future__ import annotations
 import cv2
 import numpy as np
 
-from hstr_ros.fusion.optics import correlation
+from hstr_ros.core.optics import correlation
 
 MIN_COVERAGE = 0.02  # of a frame, that must take detail from a reference to be called fused
 

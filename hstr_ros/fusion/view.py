@@ -9,11 +9,11 @@ from typing import Any, Tuple
 import cv2
 import numpy as np
 
+from hstr_ros.core.frames import CameraFrame
+from hstr_ros.core.homography import translation
+from hstr_ros.core.images import Size, bicubic, check_size, resize_matrix, size_of
+from hstr_ros.core.optics import CELL, SCALES
 from hstr_ros.errors import HstrError
-from hstr_ros.fusion.history import Low
-from hstr_ros.fusion.optics import CELL, SCALES
-from hstr_ros.images import Size, bicubic, check_size, resize_matrix, size_of
-from hstr_ros.registration.geometry import translation
 
 Window = Tuple[int, int, int, int]  # x, y, width and height, in low pixels
 
@@ -56,18 +56,18 @@ class View:
         alike = self.window[2:] == other.window[2:] and self.output_size == other.output_size
         return bool(alike and step.max() < 0.15)
 
-    def of(self, low: Low) -> Low:
+    def of(self, low: CameraFrame) -> CameraFrame:
         if self.size == size_of(low.image):
             return low
         image = cv2.resize(self._crop(low), self.size, interpolation=cv2.INTER_AREA)
         x, y, width, height = self.window
         matrix = resize_matrix((width, height), self.size) @ translation(-x, -y)
-        return Low(image, cv2.cvtColor(image, cv2.COLOR_BGR2GRAY), low.stamp, matrix)
+        return CameraFrame(image, cv2.cvtColor(image, cv2.COLOR_BGR2GRAY), low.stamp, matrix)
 
-    def plain(self, low: Low) -> np.ndarray:
+    def plain(self, low: CameraFrame) -> np.ndarray:
         return bicubic(self._crop(low), self.output_size)
 
-    def restore(self, picture: np.ndarray, low: Low) -> np.ndarray:
+    def restore(self, picture: np.ndarray, low: CameraFrame) -> np.ndarray:
         """Put back what the low frame shows, and a reduced copy of it did not."""
         if self.reduction == 1:
             return picture
@@ -77,7 +77,7 @@ class View:
         missing = cv2.resize(missing, size_of(picture), interpolation=cv2.INTER_CUBIC)
         return cv2.add(picture, missing, dtype=cv2.CV_8U)
 
-    def _crop(self, low: Low) -> np.ndarray:
+    def _crop(self, low: CameraFrame) -> np.ndarray:
         x, y, width, height = self.window
         return low.image[y : y + height, x : x + width]
 

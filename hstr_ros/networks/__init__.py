@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import torch
 
+from hstr_ros.core.weights import Weights
 from hstr_ros.errors import HstrError
 from hstr_ros.networks.geometry import Geometry
 from hstr_ros.networks.graph import Network
 from hstr_ros.networks.hstrnet import HSTRNet
 from hstr_ros.networks.lite import Lite
 from hstr_ros.networks.lite_large import LiteLarge
-from hstr_ros.weights import Weights
 
 NETWORKS: dict[str, type[Network]] = {
     kind.name: kind for kind in (Lite, LiteLarge, HSTRNet, Geometry)

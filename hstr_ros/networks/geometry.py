@@ -11,9 +11,8 @@ from typing import Mapping, Sequence
 import torch
 from torch import Tensor, nn
 
+from hstr_ros.core.optics import CELL
 from hstr_ros.errors import HstrError
-from hstr_ros.fusion.geometry_inputs import PORTS, VARIANTS
-from hstr_ros.fusion.optics import CELL
 from hstr_ros.networks.geometry_alignment import DualAlignment, Gate, Sheet, SheetEncoder, take
 from hstr_ros.networks.geometry_matching import EnhancedMatcher, PatchMatcher
 from hstr_ros.networks.hstrnet_stages import sample
@@ -21,6 +20,7 @@ from hstr_ros.networks.lite import Block, Lite
 from hstr_ros.networks.lite_alignment import UNIT, planes
 from hstr_ros.networks.sampling import enlarge_by_convolution, pad_edge, pixel_grid
 from hstr_ros.networks.staged import Staged
+from hstr_ros.runners.geometry_inputs import PORTS, VARIANTS
 
 _PLACES = CELL * CELL
 

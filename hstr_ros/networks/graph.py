@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.onnx import export
 
 from hstr_ros.backends.precision import HALF, within
-from hstr_ros.weights import Weights
+from hstr_ros.core.weights import Weights
 
 OPSET = 16
 # An input's type and shape. A name stands for a size that varies, and is traced at EXAMPLE_SIZES.

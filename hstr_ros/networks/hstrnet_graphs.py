@@ -18,8 +18,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hstr_ros.fusion.optics import SCALES
-from hstr_ros.images import cubic_weights
+from hstr_ros.core.images import cubic_weights
+from hstr_ros.core.optics import SCALES
 from hstr_ros.networks.graph import EXAMPLE_SIZES, Graph, Input
 from hstr_ros.networks.hstrnet_stages import CONTEXT_WIDTHS, Encoded, resize
 from hstr_ros.networks.sampling import constant, convolve, pixel_grid

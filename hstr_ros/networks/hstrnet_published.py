@@ -9,8 +9,8 @@ from typing import Any, Mapping
 import torch
 from torch import Tensor
 
+from hstr_ros.core.weights import PUBLISHED
 from hstr_ros.errors import HstrError
-from hstr_ros.weights import PUBLISHED
 
 PARTS = {"motion": "ifnet", "context": "contextnet", "matching": "attention", "fusion": "unet"}
 _REMEDY = f"use the four files of one checkpoint from {PUBLISHED}"

@@ -15,7 +15,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from hstr_ros.fusion.optics import CELL, SCALES
+from hstr_ros.core.optics import CELL, SCALES
 from hstr_ros.networks.graph import Graph, Input, Network, apart
 from hstr_ros.networks.lite_alignment import UNIT, Aligned, align, planes, prepare
 from hstr_ros.networks.sampling import (

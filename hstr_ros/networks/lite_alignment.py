@@ -14,7 +14,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hstr_ros.fusion.optics import CELL
+from hstr_ros.core.optics import CELL
 from hstr_ros.fusion.reference import SEEN
 from hstr_ros.networks.sampling import (
     constant,
@@ -55,7 +55,7 @@ def grey(image: Tensor) -> Tensor:
 def prepare(sharp: Tensor, soft: Tensor, origin: Tensor) -> list[Tensor]:
     """Split each 8-bit image into grey, and the blue and red that are left. Once per reference.
 
-    `origin` has one channel, as `Prepared.origin` describes.
+    `origin` has one channel, as `AlignedReference.origin` describes.
     """
     parts = []
     for image in planes(sharp), planes(soft):

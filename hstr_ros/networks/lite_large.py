@@ -13,15 +13,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from hstr_ros.fusion.candidates import COUNT, HINTS, PORTS
-from hstr_ros.fusion.optics import CELL
-from hstr_ros.fusion.stage import CELLS, Inputs
+from hstr_ros.core.optics import CELL
 from hstr_ros.networks.graph import Graph, Input
 from hstr_ros.networks.lite import Block, Lite, enlarged_to
 from hstr_ros.networks.lite_alignment import UNIT, local_mean, planes
 from hstr_ros.networks.refiner import Refiner
 from hstr_ros.networks.sampling import constant, enlarge_by_convolution, pad_edge
 from hstr_ros.networks.staged import Staged
+from hstr_ros.runners.candidates import COUNT, HINTS, PORTS
+from hstr_ros.runners.stage import CELLS, Inputs
 
 _LEVELS = 8  # grey levels in the stage's unit: what is left to correct is small
 _TOLD = 4 + COUNT + 2 * (COUNT + 1) + HINTS

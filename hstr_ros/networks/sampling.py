@@ -13,7 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hstr_ros.fusion.optics import CELL
+from hstr_ros.core.optics import CELL
 
 
 def constant(array: np.ndarray, like: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ from typing import Mapping, Sequence
 import torch
 from torch import Tensor
 
-from hstr_ros.fusion.optics import CELL
+from hstr_ros.core.optics import CELL
 from hstr_ros.networks.graph import Graph, Input, Network
 from hstr_ros.networks.lite import Lite, Pixels
 

@@ -13,14 +13,14 @@ from rclpy.qos import qos_profile_sensor_data
 from sensor_msgs.msg import CameraInfo, CompressedImage, Image
 from std_msgs.msg import Header
 
+from hstr_ros.core.camera_info import describes
+from hstr_ros.core.images import Size, size_of
 from hstr_ros.fusion.timeline import LEAP
-from hstr_ros.images import Size, size_of
 from hstr_ros.nodes.base import HstrNode
 from hstr_ros.nodes.decoder import Decoder
 from hstr_ros.nodes.health import ERROR, OK, WARN, Faults, Rate, status
 from hstr_ros.nodes.subscription import ImageSubscription
 from hstr_ros.nodes.topics import SUFFIX, camera_topics
-from hstr_ros.recordings.camera_info import describes
 from hstr_ros.recordings.cameras import LOSS_REMEDY, TOLERATED_LOSS
 from hstr_ros.recordings.decode import stamp_seconds
 from hstr_ros.registration.lens import Lens

@@ -7,9 +7,9 @@ from typing import Callable
 from std_msgs.msg import Float64
 
 from hstr_ros import Fuser
-from hstr_ros.fusion.history import SAME_TIME
+from hstr_ros.core.frames import SAME_TIME
+from hstr_ros.core.images import Size, size_of
 from hstr_ros.fusion.timeline import Timeline
-from hstr_ros.images import Size, size_of
 from hstr_ros.msg import Homography
 from hstr_ros.nodes.base import HstrNode
 from hstr_ros.nodes.camera import Camera, Capture

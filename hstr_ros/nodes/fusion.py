@@ -13,10 +13,12 @@ from rclpy.parameter import Parameter
 from sensor_msgs.msg import RegionOfInterest
 
 from hstr_ros import Frame, Fuser, HstrError
+from hstr_ros.core.camera_info import scale_camera_info
+from hstr_ros.core.images import size_of
+from hstr_ros.core.optics import SCALES
 from hstr_ros.fusion.lookahead import MAX_HELD
-from hstr_ros.fusion.optics import SCALES
+from hstr_ros.fusion.pipeline import Picture, Player, upscale
 from hstr_ros.fusion.timeline import Entry, Timeline
-from hstr_ros.images import size_of
 from hstr_ros.msg import FusionStatus
 from hstr_ros.nodes.base import HstrNode
 from hstr_ros.nodes.camera import Camera, Capture
@@ -29,8 +31,6 @@ from hstr_ros.nodes.supervisor import Supervisor, Unavailable
 from hstr_ros.nodes.topics import read_rig, reference_cameras
 from hstr_ros.nodes.versions import fingerprint
 from hstr_ros.nodes.worker import Backlog
-from hstr_ros.recordings.camera_info import scale_camera_info
-from hstr_ros.recordings.playback import Picture, Player, upscale
 
 SETTINGS = (
     "references image_transport model weights backend rig scale max_output roi "

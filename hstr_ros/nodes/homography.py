@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
+from hstr_ros.core.images import Size, resize_matrix, size_of
 from hstr_ros.errors import HstrError
-from hstr_ros.images import Size, resize_matrix, size_of
 from hstr_ros.msg import Homography
 from hstr_ros.nodes.camera import Capture
 from hstr_ros.registration import Registration

@@ -19,8 +19,8 @@ from sensor_msgs.msg import CameraInfo, CompressedImage, Image
 from hstr_ros.errors import HstrError
 from hstr_ros.evaluation.preflight.finding import FAIL, OK, WARN, Finding
 from hstr_ros.evaluation.preflight.observation import Observation, Watch
+from hstr_ros.recordings.bag.library import COMPRESSED_IMAGE, IMAGE
 from hstr_ros.recordings.cameras import LOSS_REMEDY, NOT_CAMERAS, info_topic, raw_topic
-from hstr_ros.recordings.rosbag_support import COMPRESSED_IMAGE, IMAGE
 
 KINDS = {IMAGE: Image, COMPRESSED_IMAGE: CompressedImage}
 DISCOVERY, PATIENCE = 2.0, 6.0  # seconds to wait for topics: at least, and at most

@@ -13,8 +13,8 @@ from rclpy.signals import SignalHandlerOptions
 from sensor_msgs.msg import Image
 from std_msgs.msg import Header
 
+from hstr_ros.core.images import Size
 from hstr_ros.evaluation.bench import Row, measure
-from hstr_ros.images import Size
 from hstr_ros.nodes.publisher import CameraPublisher
 from hstr_ros.recordings.decode import decode
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import time
 from typing import Iterator
 
+from hstr_ros.core.images import Size
 from hstr_ros.evaluation.bench import RATE, Row, Timing
 from hstr_ros.fusion.lookahead import MAX_HELD
-from hstr_ros.images import Size
 from hstr_ros.nodes.parameters import SETTINGS
 from hstr_ros.nodes.worker import Backlog, Worker
 

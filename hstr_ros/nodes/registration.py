@@ -9,8 +9,8 @@ import numpy as np
 from diagnostic_msgs.msg import DiagnosticStatus
 from std_msgs.msg import Float64
 
+from hstr_ros.core.images import size_of
 from hstr_ros.fusion.rig import Rig
-from hstr_ros.images import size_of
 from hstr_ros.msg import Homography
 from hstr_ros.nodes.base import HstrNode
 from hstr_ros.nodes.camera import Camera, Capture

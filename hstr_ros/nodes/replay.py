@@ -11,8 +11,8 @@ from diagnostic_msgs.msg import DiagnosticStatus
 from rclpy.time import Time
 from std_msgs.msg import Header
 
+from hstr_ros.core.images import size_of
 from hstr_ros.errors import HstrError
-from hstr_ros.images import size_of
 from hstr_ros.nodes.base import HstrNode
 from hstr_ros.nodes.health import OK, Rate, status
 from hstr_ros.nodes.publisher import CameraPublisher

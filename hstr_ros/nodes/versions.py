@@ -13,7 +13,7 @@ from xml.etree import ElementTree
 from ament_index_python.packages import get_package_share_directory
 from rclpy.utilities import get_rmw_implementation_identifier
 
-from hstr_ros.weights import Weights
+from hstr_ros.core.weights import Weights
 
 LIBRARIES = "numpy", "cv2", "openvino", "onnxruntime", "torch", "tensorrt"
 

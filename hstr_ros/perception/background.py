@@ -5,9 +5,9 @@ from __future__ import annotations
 import cv2
 import numpy as np
 
-from hstr_ros.images import size_of
+from hstr_ros.core.homography import project
+from hstr_ros.core.images import size_of
 from hstr_ros.perception.patches import colours
-from hstr_ros.registration.geometry import project
 
 PERIOD = 0.2  # seconds between lessons; each resamples the picture, which softens it
 RATE = 0.6  # the share that a lesson replaces

@@ -7,8 +7,8 @@ import math
 import cv2
 import numpy as np
 
-from hstr_ros.images import Size, check_image, resize_matrix, size_of
-from hstr_ros.registration.geometry import project
+from hstr_ros.core.homography import project
+from hstr_ros.core.images import Size, check_image, resize_matrix, size_of
 
 WORKING_PIXELS = 100_000  # at most; the picture is reduced by a whole factor
 MIN_SIDE = 32

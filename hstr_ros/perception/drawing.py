@@ -5,7 +5,7 @@ from __future__ import annotations
 import cv2
 import numpy as np
 
-from hstr_ros.images import size_of
+from hstr_ros.core.images import size_of
 from hstr_ros.perception.detections import Detections
 from hstr_ros.perception.motion_detector import LABEL
 

@@ -10,8 +10,8 @@ from typing import Callable, Mapping, Tuple
 import numpy as np
 from scipy.special import expit, softmax
 
+from hstr_ros.core.images import Size
 from hstr_ros.errors import HstrError
-from hstr_ros.images import Size
 
 Outputs = Mapping[str, np.ndarray]
 Decoded = Tuple[np.ndarray, np.ndarray, np.ndarray]

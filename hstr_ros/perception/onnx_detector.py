@@ -10,13 +10,13 @@ import numpy as np
 import onnx
 
 from hstr_ros.backends import open_backend
+from hstr_ros.core.images import Size, check_image, check_size, size_of
+from hstr_ros.core.weights import FOREIGN, MAX_BYTES, Weights
 from hstr_ros.errors import HstrError
-from hstr_ros.images import Size, check_image, check_size, size_of
 from hstr_ros.perception.class_names import class_names, read_settings
 from hstr_ros.perception.detections import Detections
 from hstr_ros.perception.layouts import LAYOUTS, check_layout
 from hstr_ros.perception.tiles import detect_in_tiles
-from hstr_ros.weights import FOREIGN, MAX_BYTES, Weights
 
 STRIDE = 32  # the sides of an input of free size are multiples of this
 PADDING = 114  # the grey that YOLO learnt with

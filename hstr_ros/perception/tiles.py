@@ -9,8 +9,8 @@ from typing import Callable
 import cv2
 import numpy as np
 
+from hstr_ros.core.images import Size, size_of
 from hstr_ros.errors import HstrError
-from hstr_ros.images import Size, size_of
 from hstr_ros.perception.detections import MAX_DETECTIONS, Detections, areas, intersections
 
 OVERLAP = 0.2  # share of a tile, at least

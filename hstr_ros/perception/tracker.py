@@ -14,11 +14,11 @@ from scipy.ndimage import uniform_filter
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
+from hstr_ros.core.homography import project
 from hstr_ros.errors import HstrError
 from hstr_ros.perception.detections import MAX_COORDINATE, MAX_DETECTIONS, Detections
 from hstr_ros.perception.groups import regroup
 from hstr_ros.perception.pace import Pace
-from hstr_ros.registration.geometry import project
 
 MAX_TRACKS = 2 * MAX_DETECTIONS  # past this, those unseen for longest end
 # Standard deviations, each as (pixels, share of the object's size).

@@ -7,8 +7,8 @@ import posixpath
 import re
 from typing import NamedTuple, Sequence
 
+from hstr_ros.core.images import Size
 from hstr_ros.errors import HstrError
-from hstr_ros.images import Size
 
 LOW_TOPIC = "/low/image_raw"
 REFERENCE_TOPIC = "/reference/image_raw"

@@ -14,8 +14,8 @@ from typing import Iterator, Sequence, Union
 import cv2
 import numpy as np
 
+from hstr_ros.core.images import Size, size_of
 from hstr_ros.errors import HstrError
-from hstr_ros.images import Size, size_of
 from hstr_ros.recordings.video import FRAME_SUFFIXES, frame_files, natural_key, read_image
 
 TRIPLET, SEPTUPLET = "Vimeo90K triplet", "Vimeo90K septuplet"

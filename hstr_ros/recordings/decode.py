@@ -12,8 +12,8 @@ import numpy as np
 import simplejpeg
 from PIL import Image
 
+from hstr_ros.core.images import MAX_PIXELS, check_size
 from hstr_ros.errors import HstrError
-from hstr_ros.images import MAX_PIXELS, check_size
 
 
 class Packed(NamedTuple):

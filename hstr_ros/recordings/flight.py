@@ -9,9 +9,9 @@ from typing import Iterator
 import cv2
 import numpy as np
 
-from hstr_ros.images import Size, check_size
-from hstr_ros.recordings import ground
-from hstr_ros.recordings.ground import centred, shift, turn
+from hstr_ros.core.images import Size, check_size
+from hstr_ros.simulation import ground
+from hstr_ros.simulation.ground import centred, shift, turn
 
 DEFAULT_SIZE = (672, 380)
 RATE = 30.0

@@ -8,7 +8,7 @@ from typing import Iterator, NamedTuple
 
 import numpy as np
 
-from hstr_ros.images import Size, size_of
+from hstr_ros.core.images import Size, size_of
 from hstr_ros.recordings import video
 from hstr_ros.recordings.flight import DEFAULT_SIZE, Flight
 

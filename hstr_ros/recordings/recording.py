@@ -9,14 +9,14 @@ from typing import Any, Iterator, NamedTuple, Sequence
 
 import numpy as np
 
+from hstr_ros.core.camera_info import describes
+from hstr_ros.core.images import size_of
 from hstr_ros.errors import HstrError
-from hstr_ros.images import size_of
-from hstr_ros.recordings.bag_reader import Bag
-from hstr_ros.recordings.camera_info import describes
+from hstr_ros.fusion.pipeline import Picture
+from hstr_ros.recordings.bag.library import CAMERA_INFO, COMPRESSED_IMAGE, IMAGE
+from hstr_ros.recordings.bag.reader import Bag
 from hstr_ros.recordings.cameras import Stream, choose_cameras, info_topic
 from hstr_ros.recordings.decode import decode, stamp_seconds
-from hstr_ros.recordings.playback import Picture
-from hstr_ros.recordings.rosbag_support import CAMERA_INFO, COMPRESSED_IMAGE, IMAGE
 from hstr_ros.recordings.video import believable_rate
 from hstr_ros.registration.lens import Lens
 

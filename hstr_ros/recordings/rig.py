@@ -9,14 +9,15 @@ from typing import Any, Iterable, Iterator, Mapping, NamedTuple
 import cv2
 import numpy as np
 
+from hstr_ros.core.homography import centre, corners, placement
+from hstr_ros.core.images import Size, check_image, check_size, resize_matrix, size_of
 from hstr_ros.errors import HstrError
-from hstr_ros.images import Size, check_image, check_size, resize_matrix, size_of
-from hstr_ros.recordings.rig_cameras import Camera, reference_cameras
-from hstr_ros.recordings.rig_motion import Moment, with_velocity
-from hstr_ros.recordings.rig_sensor import low_picture, reference_picture, resize
-from hstr_ros.recordings.rig_settings import RigSettings
-from hstr_ros.registration.geometry import centre, corners, placement
+from hstr_ros.fusion.pipeline import Picture
 from hstr_ros.registration.lens import Lens, raw_homography, undistorted
+from hstr_ros.simulation.cameras import Camera, reference_cameras
+from hstr_ros.simulation.motion import Moment, with_velocity
+from hstr_ros.simulation.sensor import low_picture, reference_picture, resize
+from hstr_ros.simulation.settings import RigSettings
 
 HILLS = 1.3, 0.9  # across and down the view, for parallax
 
@@ -176,3 +177,10 @@ class SimulatedRig(RigSettings):
         ideal = undistorted(corner, Camera(size, size, 1, self.distortion).lens)
         ratio = math.dist(corner, centre(size)) / math.dist(ideal, centre(size))
         return placement(size, min(ratio, 1), 0, centre(size))
+
+
+def rig_pictures(shots: Iterable[Shot]) -> Iterator[Picture]:
+    for shot in shots:
+        for camera, stamp, arrival, image in shot.arrived:
+            yield Picture(camera, stamp, image, shot, arrival, shot.lenses.get(camera))
+        yield Picture(None, shot.stamp, shot.low, shot, shot.stamp, shot.lenses.get("low"))

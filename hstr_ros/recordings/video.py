@@ -10,8 +10,8 @@ from typing import Callable, Iterator
 import cv2
 import numpy as np
 
+from hstr_ros.core.images import Size, check_size, size_of
 from hstr_ros.errors import HstrError
-from hstr_ros.images import Size, check_size, size_of
 from hstr_ros.recordings.decode import decompress
 
 DEFAULT_RATE = 30.0

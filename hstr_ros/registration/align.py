@@ -8,8 +8,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from hstr_ros.images import size_of
-from hstr_ros.registration.geometry import (
+from hstr_ros.core.homography import (
     centre,
     corners,
     plausible,
@@ -18,6 +17,7 @@ from hstr_ros.registration.geometry import (
     scaling,
     translation,
 )
+from hstr_ros.core.images import size_of
 from hstr_ros.registration.lens import carry, ideal_homography, undistorted
 from hstr_ros.registration.pyramid import Pyramid, Window, surround
 

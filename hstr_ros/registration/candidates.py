@@ -7,9 +7,9 @@ import math
 import cv2
 import numpy as np
 
-from hstr_ros.images import Size, resize_matrix, size_of
+from hstr_ros.core.homography import centre, placement, scaling, separation, translation
+from hstr_ros.core.images import Size, resize_matrix, size_of
 from hstr_ros.registration.align import Overlap
-from hstr_ros.registration.geometry import centre, placement, scaling, separation, translation
 from hstr_ros.registration.pyramid import Pyramid, Window
 
 WIDEST, NARROWEST = 0.8, 4.3  # zooms of the reference

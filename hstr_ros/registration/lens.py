@@ -15,9 +15,9 @@ import cv2
 import numpy as np
 from numpy.polynomial.polynomial import polyval
 
-from hstr_ros.images import Size, resize_matrix
-from hstr_ros.recordings.camera_info import scale_camera_info
-from hstr_ros.registration.geometry import centre, corners, project
+from hstr_ros.core.camera_info import scale_camera_info
+from hstr_ros.core.homography import centre, corners, project
+from hstr_ros.core.images import Size, resize_matrix
 
 PINHOLES, FISHEYES = ("plumb_bob", "rational_polynomial"), ("equidistant", "fisheye")
 WIDEST = np.radians(80)  # from the axis; near 90 degrees an undistorted picture has no end

@@ -5,8 +5,8 @@ from __future__ import annotations
 import cv2
 import numpy as np
 
-from hstr_ros.images import resize_matrix, size_of
-from hstr_ros.registration.geometry import scale_of, scaling
+from hstr_ros.core.homography import scale_of, scaling
+from hstr_ros.core.images import resize_matrix, size_of
 from hstr_ros.registration.pyramid import Pyramid
 
 AREA = 40_000  # most pixels in which it is looked for

@@ -8,8 +8,8 @@ import math
 import cv2
 import numpy as np
 
-from hstr_ros.images import Size, check_image, resize_matrix, size_of
-from hstr_ros.registration.geometry import scaling
+from hstr_ros.core.homography import scaling
+from hstr_ros.core.images import Size, check_image, resize_matrix, size_of
 from hstr_ros.registration.lens import Lens
 
 NOISE = 0.6  # grey levels of band-passed sensor noise, which `pattern` must not amplify

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
+from hstr_ros.core.homography import centre, plausible, project, separation, translation
+from hstr_ros.core.images import Size, resize_matrix
 from hstr_ros.errors import HstrError
-from hstr_ros.images import Size, resize_matrix
 from hstr_ros.registration.align import COARSE_AREA, Fit, Overlap, align, level_for, refine
 from hstr_ros.registration.candidates import aligned
-from hstr_ros.registration.geometry import centre, plausible, project, separation, translation
 from hstr_ros.registration.lens import Lenses
 from hstr_ros.registration.overlay import without_overlay
 from hstr_ros.registration.pyramid import Pyramid

@@ -7,9 +7,9 @@ from typing import Iterable
 
 import numpy as np
 
+from hstr_ros.core.homography import centre, project, scale_of, separation
 from hstr_ros.registration import candidates
 from hstr_ros.registration.align import WORK_AREA, Fit, align, fisher, level_for, refine
-from hstr_ros.registration.geometry import centre, project, scale_of, separation
 from hstr_ros.registration.pyramid import Pyramid
 
 # The evidence that a fit needs grows with the number of places tried. Unrelated scenes reach

@@ -12,12 +12,13 @@ from typing import Any, Callable, NamedTuple, Sequence
 import numpy as np
 from tqdm import tqdm
 
+from hstr_ros.core.images import size_of
+from hstr_ros.core.weights import Weights
 from hstr_ros.evaluation.flight.pairing import Step
 from hstr_ros.evaluation.flight.streams import Alone, Exam, play
 from hstr_ros.evaluation.metrics import psnr
 from hstr_ros.fusion.fuser import Fuser
 from hstr_ros.fusion.rig import Rig
-from hstr_ros.images import size_of
 from hstr_ros.networks import from_weights
 from hstr_ros.recordings.recording import Recording
 from hstr_ros.training.adapt_flight import Flight
@@ -26,7 +27,6 @@ from hstr_ros.training.ranges import with_ranges
 from hstr_ros.training.recipe import Recipe
 from hstr_ros.training.team import join_team
 from hstr_ros.training.trainer import Trainer
-from hstr_ros.weights import Weights
 
 NewFuser = Callable[[Weights, "Rig | None"], Fuser]
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import cv2
 import numpy as np
 
-from hstr_ros.fusion import optics
-from hstr_ros.fusion.optics import CELL
+from hstr_ros.core import optics
+from hstr_ros.core.optics import CELL
 from hstr_ros.training.cameras import LowCamera, expose
 from hstr_ros.training.footage import Footage
 from hstr_ros.training.scenes import Random

@@ -13,8 +13,8 @@ from hstr_ros.errors import HstrError
 from hstr_ros.evaluation.flight.pairing import Pairing, Step
 from hstr_ros.evaluation.flight.streams import Exam, play
 from hstr_ros.fusion.fuser import Fuser
+from hstr_ros.fusion.pipeline import Picture
 from hstr_ros.fusion.rig import Rig
-from hstr_ros.recordings.playback import Picture
 from hstr_ros.recordings.recording import Recording
 from hstr_ros.training.adapt_camera import Reservoir
 from hstr_ros.training.adapt_lessons import Lesson

@@ -17,15 +17,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from hstr_ros.fusion.geometry_inputs import CAMERAS, GeometryInputs
-from hstr_ros.fusion.holdout import Truth
-from hstr_ros.fusion.optics import CELL, reduce
-from hstr_ros.fusion.stage import MARGIN, TILE, Inputs, is_tiled
-from hstr_ros.fusion.tiles import Box, cut
+from hstr_ros.core.images import Size, size_of
+from hstr_ros.core.optics import CELL, reduce
+from hstr_ros.core.tiles import Box, cut
+from hstr_ros.evaluation.holdout import Truth
 from hstr_ros.fusion.view import Window
-from hstr_ros.images import Size, size_of
 from hstr_ros.networks.lite_alignment import UNIT, Aligned, planes
 from hstr_ros.networks.sampling import to_cells
+from hstr_ros.runners.geometry_inputs import CAMERAS, GeometryInputs
+from hstr_ros.runners.stage import MARGIN, TILE, Inputs, is_tiled
 from hstr_ros.training.adapt_camera import MeasuredCamera, Reservoir, Studies, film
 from hstr_ros.training.geometry_losses import adaptation_loss
 from hstr_ros.training.geometry_task import GeometryTask

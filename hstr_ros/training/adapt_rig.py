@@ -6,9 +6,9 @@ from typing import Sequence
 
 import numpy as np
 
-from hstr_ros.fusion.colour import ColourMatch
+from hstr_ros.core.colour import ColourMatch
+from hstr_ros.core.homography import separation
 from hstr_ros.fusion.rig import Rig, RigCamera
-from hstr_ros.registration.geometry import separation
 
 
 def steady_rig(estimates: Sequence[Rig], last: Rig) -> Rig:

@@ -9,12 +9,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from hstr_ros.fusion import optics
-from hstr_ros.fusion.fine_flow import to_grey
-from hstr_ros.fusion.optics import CELL
-from hstr_ros.images import size_of, to_unit_square
+from hstr_ros.core import optics
+from hstr_ros.core.images import size_of, to_unit_square
+from hstr_ros.core.optics import CELL
 from hstr_ros.networks.lite_alignment import UNIT, project
 from hstr_ros.networks.sampling import pixel_grid
+from hstr_ros.runners.fine_flow import to_grey
 from hstr_ros.training import cameras
 from hstr_ros.training.lite_task import Batch, LiteTask
 

@@ -7,9 +7,9 @@ from typing import Callable
 import cv2
 import numpy as np
 
-from hstr_ros.fusion import optics
-from hstr_ros.fusion.colour import saturate
-from hstr_ros.images import size_of
+from hstr_ros.core import optics
+from hstr_ros.core.colour import saturate
+from hstr_ros.core.images import size_of
 from hstr_ros.training.scenes import Random, jpeg, log_uniform, smooth_noise
 
 

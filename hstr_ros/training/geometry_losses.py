@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hstr_ros.fusion.optics import CELL, spread
+from hstr_ros.core.optics import CELL, spread
 from hstr_ros.networks.geometry_matching import encode, patches
 from hstr_ros.networks.lite_alignment import UNIT
 from hstr_ros.networks.sampling import constant, pixel_grid

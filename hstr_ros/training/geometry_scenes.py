@@ -8,14 +8,14 @@ from typing import Iterator, Sequence
 import cv2
 import numpy as np
 
-from hstr_ros.fusion.optics import CELL
+from hstr_ros.core.homography import translation
+from hstr_ros.core.images import Size, bicubic, resize_matrix, size_of
+from hstr_ros.core.optics import CELL
+from hstr_ros.core.tiles import Box
 from hstr_ros.fusion.reference import fit_to_output, footprint
-from hstr_ros.fusion.stage import lay, to_cells
-from hstr_ros.fusion.tiles import Box
-from hstr_ros.images import Size, bicubic, resize_matrix, size_of
 from hstr_ros.recordings.datasets import Frames
 from hstr_ros.registration import register
-from hstr_ros.registration.geometry import translation
+from hstr_ros.runners.stage import lay, to_cells
 from hstr_ros.training import cameras
 from hstr_ros.training.scenes import Random, add_lone_objects, window
 from hstr_ros.training.studio import Shot, Take

@@ -8,14 +8,14 @@ from typing import Iterator
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from hstr_ros.core.optics import CELL
 from hstr_ros.errors import HstrError
-from hstr_ros.fusion.geometry_inputs import CAMERAS, GeometryInputs
-from hstr_ros.fusion.optics import CELL
-from hstr_ros.fusion.stage import TILE, Inputs, Planes
 from hstr_ros.networks.hstrnet_stages import sample
 from hstr_ros.networks.lite_alignment import UNIT, planes
 from hstr_ros.networks.sampling import pixel_grid
 from hstr_ros.recordings.datasets import Frames
+from hstr_ros.runners.geometry_inputs import CAMERAS, GeometryInputs
+from hstr_ros.runners.stage import TILE, Inputs, Planes
 from hstr_ros.training import cameras, geometry_scenes, scenes
 from hstr_ros.training import geometry_losses as losses
 from hstr_ros.training.lite_task import Batch, psnr_loss

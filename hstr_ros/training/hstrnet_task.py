@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from hstr_ros.fusion.optics import CELL
-from hstr_ros.images import bicubic, size_of
+from hstr_ros.core.images import bicubic, size_of
+from hstr_ros.core.optics import CELL
 from hstr_ros.recordings.datasets import Frames
 from hstr_ros.training import scenes
 from hstr_ros.training.footage import Footage

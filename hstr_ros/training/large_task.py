@@ -8,11 +8,11 @@ import cv2
 import numpy as np
 import torch
 
-from hstr_ros.fusion.optics import CELL
-from hstr_ros.fusion.stage import TILE, Inputs, flip, to_cells
-from hstr_ros.fusion.tiles import Box
-from hstr_ros.images import resize_matrix, size_of
-from hstr_ros.registration.geometry import translation
+from hstr_ros.core.homography import translation
+from hstr_ros.core.images import resize_matrix, size_of
+from hstr_ros.core.optics import CELL
+from hstr_ros.core.tiles import Box
+from hstr_ros.runners.stage import TILE, Inputs, flip, to_cells
 from hstr_ros.training import cameras, scenes
 from hstr_ros.training.lite_task import Batch
 from hstr_ros.training.stage_task import StageTask

@@ -9,11 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from hstr_ros.core.weights import Weights
 from hstr_ros.networks import from_weights
 from hstr_ros.training.footage import Footage
 from hstr_ros.training.lite_task import LiteTask
 from hstr_ros.training.recipe import Recipe
-from hstr_ros.weights import Weights
 
 _BATCHES = 12
 _FIRST = "low", "detail", "evidence"  # layers that would spend the gain on reordering their inputs

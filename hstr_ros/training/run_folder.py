@@ -11,9 +11,9 @@ from typing import Any, Callable, Iterator
 
 import torch
 
+from hstr_ros.core.weights import Weights, add_carrying, lacks_carrying
 from hstr_ros.errors import HstrError
 from hstr_ros.training.recipe import Recipe
-from hstr_ros.weights import Weights, add_carrying, lacks_carrying
 
 FORMAT = 1
 CHECKPOINT, RECIPE, WEIGHTS, LOGS = "checkpoint.pt", "recipe.yaml", "weights.npz", "logs"

@@ -8,9 +8,9 @@ from typing import Sequence
 import cv2
 import numpy as np
 
-from hstr_ros.fusion.tiles import Box
-from hstr_ros.images import Size, size_of
-from hstr_ros.registration.geometry import pixel_places
+from hstr_ros.core.homography import pixel_places
+from hstr_ros.core.images import Size, size_of
+from hstr_ros.core.tiles import Box
 
 Random = np.random.Generator
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from hstr_ros.core.weights import Weights
 from hstr_ros.errors import HstrError
 from hstr_ros.fusion.models import find_weights
 from hstr_ros.networks import NETWORKS, from_weights
@@ -15,7 +16,6 @@ from hstr_ros.networks.lite_large import LiteLarge
 from hstr_ros.networks.staged import Staged
 from hstr_ros.training.recipe import REFINER, SHIPPED, Recipe
 from hstr_ros.training.run_folder import CHECKPOINT, read_checkpoint
-from hstr_ros.weights import Weights
 
 
 def from_checkpoint(state: dict[str, Any]) -> Network:

@@ -7,13 +7,13 @@ from typing import Any, Iterable, Iterator, Mapping, NamedTuple, Sequence
 import numpy as np
 import torch
 
+from hstr_ros.core.optics import CELL
+from hstr_ros.core.weights import Weights
 from hstr_ros.fusion.fuser import Fuser
-from hstr_ros.fusion.optics import CELL
-from hstr_ros.fusion.stage import Planes, is_tiled
 from hstr_ros.networks.graph import Network
 from hstr_ros.recordings.video import DEFAULT_RATE
+from hstr_ros.runners.stage import Planes, is_tiled
 from hstr_ros.training.team import Team
-from hstr_ros.weights import Weights
 
 
 class Take(NamedTuple):

@@ -27,7 +27,7 @@ from rclpy.qos import QoSProfile, ReliabilityPolicy
 from sensor_msgs.msg import CameraInfo, CompressedImage, Image
 from std_msgs.msg import Header
 
-from hstr_ros.images import bicubic, size_of
+from hstr_ros.core.images import bicubic, size_of
 from hstr_ros.recordings.decode import decode
 from hstr_ros.recordings.flight import Flight
 from hstr_ros.recordings.rig import SimulatedRig

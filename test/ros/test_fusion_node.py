@@ -9,7 +9,7 @@ from hstr_ros.msg import Homography
 from sensor_msgs.msg import CameraInfo, Image
 from std_msgs.msg import Header
 
-from hstr_ros.images import resize_matrix, size_of
+from hstr_ros.core.images import resize_matrix, size_of
 from hstr_ros.nodes.homography import to_matrix
 
 NODE = "fusion_node"

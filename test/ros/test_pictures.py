@@ -10,8 +10,8 @@ from hstr_ros.msg import Homography
 from sensor_msgs.msg import CameraInfo, CompressedImage, Image, RegionOfInterest
 
 from hstr_ros import Fuser
+from hstr_ros.core.images import bicubic, size_of
 from hstr_ros.fusion.rig_file import save_rig
-from hstr_ros.images import bicubic, size_of
 from hstr_ros.nodes.launching import node_setup
 from hstr_ros.recordings.decode import decode
 from hstr_ros.recordings.flight import Flight

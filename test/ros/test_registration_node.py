@@ -3,7 +3,7 @@ import numpy as np
 from graph import RIG, SIZE, header, shots
 from hstr_ros.msg import Homography
 
-from hstr_ros.images import size_of
+from hstr_ros.core.images import size_of
 
 NODE = "registration_node"
 

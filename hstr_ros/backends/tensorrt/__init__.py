@@ -12,9 +12,9 @@ from torch import Tensor
 from hstr_ros.backends.cuda import Cuda
 from hstr_ros.backends.tensorrt.cache import Recipe, fingerprint
 from hstr_ros.backends.tensorrt.order import Order
+from hstr_ros.core.images import Size
+from hstr_ros.core.weights import Weights
 from hstr_ros.errors import HstrError
-from hstr_ros.images import Size
-from hstr_ros.weights import Weights
 
 
 class TensorRT(Cuda):

@@ -14,9 +14,9 @@ from typing import Mapping
 import tensorrt as trt
 
 from hstr_ros import networks
-from hstr_ros.fusion.optics import CELL
-from hstr_ros.images import Size
-from hstr_ros.weights import Weights
+from hstr_ros.core.images import Size
+from hstr_ros.core.optics import CELL
+from hstr_ros.core.weights import Weights
 
 _CHECKSUM = 32  # bytes
 # A prepared reference spans at most 1.4 low views, at up to 1 / 0.85 of the output's density.

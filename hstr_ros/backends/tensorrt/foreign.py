@@ -16,8 +16,8 @@ from hstr_ros.backends import Backend, gpu, open_backend
 from hstr_ros.backends.tensorrt import cancel_orders
 from hstr_ros.backends.tensorrt.cache import Recipe, fingerprint
 from hstr_ros.backends.tensorrt.order import Order
+from hstr_ros.core.weights import Weights
 from hstr_ros.errors import HstrError
-from hstr_ros.weights import Weights
 
 MAX_SHAPES = 4  # each has its engine; a tile and a whole frame may differ
 ON_CPU = "openvino"

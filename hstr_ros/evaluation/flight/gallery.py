@@ -8,7 +8,7 @@ from typing import Mapping, NamedTuple
 import cv2
 import numpy as np
 
-from hstr_ros.images import Size, size_of
+from hstr_ros.core.images import Size, size_of
 
 SHOWN = 3  # of the best, and of the worst
 SLIDER, DETAIL = (1024, 576), (240, 150)  # the most pixels of each picture

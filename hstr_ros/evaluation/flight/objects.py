@@ -8,8 +8,8 @@ from typing import Any, Mapping
 
 import numpy as np
 
+from hstr_ros.core.images import Size, size_of
 from hstr_ros.evaluation.mot import Labels, Scorer
-from hstr_ros.images import Size, size_of
 from hstr_ros.perception import Pipeline, open_detector
 
 _MEMORY = 300  # frames for which a track that has vanished may come back

@@ -11,13 +11,13 @@ from typing import Iterable, Iterator
 
 import cv2
 
+from hstr_ros.core.frames import CameraFrame, History
 from hstr_ros.evaluation.flight.tallies import Gaps, Reasons, Series
-from hstr_ros.fusion.clock import Clock
-from hstr_ros.fusion.examiner import Examiner
-from hstr_ros.fusion.history import History, Low
-from hstr_ros.fusion.holdout import Truth
+from hstr_ros.evaluation.holdout import Truth
+from hstr_ros.evaluation.validator import Examiner
+from hstr_ros.fusion.pipeline import Picture
 from hstr_ros.fusion.timeline import Entry, Timeline
-from hstr_ros.recordings.playback import Picture
+from hstr_ros.registration.clock import Clock
 
 AHEAD = 1.5  # seconds, by which a reference and its low frame may arrive apart
 MAX_PICTURES, MAX_BYTES = 512, 2**28  # that are read ahead
@@ -36,7 +36,7 @@ class Step:
     turn: int | None = None  # of a low frame: how many before it had references of their own
     cameras: set[str] = field(default_factory=set)  # of a low frame: whose those are
     truths: list[Truth] = field(default_factory=list)  # of a low frame: those fit to be its truth
-    low: Low | None = None
+    low: CameraFrame | None = None
 
 
 class Pairing:
@@ -81,7 +81,7 @@ class Pairing:
         elif not entry.doubt:
             if entry.lap != self._lap:
                 self._lap, self._history = entry.lap, History()
-            step.low = Low(image, cv2.cvtColor(image, cv2.COLOR_BGR2GRAY), entry.time)
+            step.low = CameraFrame(image, cv2.cvtColor(image, cv2.COLOR_BGR2GRAY), entry.time)
             self._history.add(step.low)
 
     def _is_full(self, lows: int) -> bool:

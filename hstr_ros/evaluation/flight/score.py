@@ -7,6 +7,7 @@ from typing import Any, Callable, Iterator, Mapping
 
 import numpy as np
 
+from hstr_ros.core.images import bicubic, size_of
 from hstr_ros.evaluation.flight import BICUBIC, FUSED, NO_REFERENCE, TRUTH
 from hstr_ros.evaluation.flight.gallery import Gallery
 from hstr_ros.evaluation.flight.objects import Objects
@@ -15,10 +16,9 @@ from hstr_ros.evaluation.flight.quality import Quality
 from hstr_ros.evaluation.flight.streams import Alone, Exam, SparseExam, Stream, folds, play
 from hstr_ros.evaluation.flight.tallies import Reasons, Series, Values
 from hstr_ros.evaluation.flight.truth_topic import TruthTopic
+from hstr_ros.evaluation.holdout import MIN_PIXELS, shown
 from hstr_ros.evaluation.metrics import SSIM_WINDOW
 from hstr_ros.fusion.fuser import Frame, Fuser
-from hstr_ros.fusion.holdout import MIN_PIXELS, shown
-from hstr_ros.images import bicubic, size_of
 from hstr_ros.recordings.recording import Recording
 
 

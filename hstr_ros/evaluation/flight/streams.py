@@ -8,8 +8,8 @@ from typing import Iterable, Iterator, Sequence
 
 from hstr_ros.evaluation.flight.pairing import Step
 from hstr_ros.fusion.fuser import Frame, Fuser
+from hstr_ros.fusion.pipeline import Player
 from hstr_ros.fusion.timeline import Entry, Timeline
-from hstr_ros.recordings.playback import Player
 
 SPARSE = 4  # references to each one that a SparseExam gets
 

@@ -7,12 +7,12 @@ from typing import Iterator
 
 import numpy as np
 
+from hstr_ros.core.frames import SAME_TIME
 from hstr_ros.errors import HstrError
-from hstr_ros.fusion.history import SAME_TIME
-from hstr_ros.recordings.bag_reader import Bag
+from hstr_ros.fusion.pipeline import Picture
+from hstr_ros.recordings.bag.reader import Bag
 from hstr_ros.recordings.cameras import TRUTH_TOPIC, raw_topic
 from hstr_ros.recordings.decode import decode, stamp_seconds
-from hstr_ros.recordings.playback import Picture
 from hstr_ros.recordings.recording import Recording
 
 _APART = 2 * 10**9  # nanoseconds, at most, between the recording of a low frame and its truth

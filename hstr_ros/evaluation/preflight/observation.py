@@ -9,15 +9,15 @@ from typing import Any, Callable, Sequence
 
 import numpy as np
 
+from hstr_ros.core.images import Size, size_of
 from hstr_ros.errors import HstrError
 from hstr_ros.evaluation.preflight.finding import SKIP, WARN, Finding
-from hstr_ros.images import Size, size_of
-from hstr_ros.recordings.bag_reader import Bag
+from hstr_ros.fusion.pipeline import Picture
+from hstr_ros.recordings.bag.library import CAMERA_INFO
+from hstr_ros.recordings.bag.reader import Bag
 from hstr_ros.recordings.cameras import Stream, choose_cameras
 from hstr_ros.recordings.decode import decode, stamp_seconds
-from hstr_ros.recordings.playback import Picture
 from hstr_ros.recordings.recording import Recording
-from hstr_ros.recordings.rosbag_support import CAMERA_INFO
 from hstr_ros.registration.lens import Lens
 
 SAMPLE_FRAMES, SAMPLE_BYTES = 180, 400 * 10**6  # of each camera, and of all together

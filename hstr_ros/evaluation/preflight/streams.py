@@ -6,9 +6,9 @@ from typing import Iterator
 
 import numpy as np
 
+from hstr_ros.core.camera_info import describes
 from hstr_ros.evaluation.preflight.finding import FAIL, OK, WARN, Finding
 from hstr_ros.evaluation.preflight.observation import Observation, Watch
-from hstr_ros.recordings.camera_info import describes
 from hstr_ros.recordings.cameras import (
     LOSS_REMEDY,
     LOW_TOPIC,

@@ -11,15 +11,15 @@ from typing import Callable, Iterator, Sequence
 import cv2
 import numpy as np
 
+from hstr_ros.core.homography import corners, project, scale_of
+from hstr_ros.core.images import size_of
 from hstr_ros.errors import HstrError
 from hstr_ros.evaluation.preflight.finding import FAIL, OK, SKIP, WARN, Finding
 from hstr_ros.evaluation.preflight.observation import Observation, Watch
 from hstr_ros.fusion.fuser import Frame, Fuser
+from hstr_ros.fusion.pipeline import Picture, fuse_pictures
 from hstr_ros.fusion.view import SMALLEST_OUTPUT, View
-from hstr_ros.images import size_of
-from hstr_ros.recordings.playback import Picture, fuse_pictures
 from hstr_ros.registration import Registrar
-from hstr_ros.registration.geometry import corners, project, scale_of
 
 BUDGET, LEAST_FRAMES = 20.0, 8  # seconds after which a run stops, once it has so many frames
 TIMED_FRAMES = 40

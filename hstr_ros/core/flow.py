@@ -1,0 +1,55 @@
+"""Coarse optical flow at the low frame's size. The network refines it."""
+
+from __future__ import annotations
+
+import cv2
+import numpy as np
+
+from hstr_ros.core.frames import CameraFrame
+from hstr_ros.core.homography import pixel_places, plausible
+from hstr_ros.core.images import size_of
+
+_SMALLEST = 32  # DIS needs room for its patches at two scales
+_POINTS = 300
+
+
+class Flow:
+    def __init__(
+        self, stride: int = 3, finest: int = 0, smoothing: int = 0, steps: int = 12
+    ) -> None:
+        """`smoothing` is the rounds of variational refinement, which are slow."""
+        self._stride, self._finest, self._smoothing = stride, finest, smoothing
+        self._steps = steps
+        self._shape: tuple[int, ...] = ()
+
+    def __call__(self, low: np.ndarray, other: np.ndarray) -> np.ndarray:
+        """Where each pixel of the grey `low` lies in the grey `other`, as an offset."""
+        height, width = low.shape
+        if min(height, width) < _SMALLEST:
+            pad = (0, max(0, _SMALLEST - height)), (0, max(0, _SMALLEST - width))
+            flow = self(np.pad(low, pad, "edge"), np.pad(other, pad, "edge"))
+            return np.ascontiguousarray(flow[:height, :width])
+        if low.shape != self._shape:  # DIS adapts its own settings to the first size it sees
+            self._shape = low.shape
+            self._search = cv2.DISOpticalFlow.create(cv2.DISOpticalFlow_PRESET_ULTRAFAST)
+            self._search.setFinestScale(self._finest)
+            self._search.setGradientDescentIterations(self._steps)
+            self._search.setPatchStride(self._stride)
+            self._search.setVariationalRefinementIterations(self._smoothing)
+            self._search.setVariationalRefinementAlpha(30)
+            self._search.setVariationalRefinementGamma(5)
+        return self._search.calc(low, other, None)  # type: ignore[call-overload]
+
+
+def global_motion(earlier: CameraFrame, later: CameraFrame) -> np.ndarray:
+    """The homography that takes most of one frame's ground to its place in another."""
+    size, shift = size_of(later.grey), later.window @ np.linalg.inv(earlier.window)
+    seen = cv2.warpPerspective(earlier.grey, shift, size, borderMode=cv2.BORDER_REPLICATE)
+    step = max(1, round((later.grey.size / _POINTS) ** 0.5))
+    some = np.s_[step // 2 :: step, step // 2 :: step]
+    points = pixel_places(size)[some].reshape(-1, 2)
+    if len(points) < 16:
+        return shift
+    moved = points + Flow(stride=6)(later.grey, seen)[some].reshape(-1, 2)
+    matrix, _ = cv2.findHomography(moved, points, cv2.RANSAC, 0.5, maxIters=30)
+    return matrix @ shift if matrix is not None and plausible(matrix, size) else shift

@@ -1,0 +1,1 @@
+"""Reading and writing bags: MCAP, sqlite3 and ROS 1."""

@@ -1,0 +1,1 @@
+"""What each model needs for a frame. A runner owns its tensors."""

@@ -1,0 +1,70 @@
+"""What the `geometry` model's stage reads.
+
+A *sheet* is a reference laid over the low frame by its homography.
+"""
+
+from __future__ import annotations
+
+import cv2
+import numpy as np
+
+from hstr_ros.core.flow import Flow
+from hstr_ros.core.frames import CameraFrame
+from hstr_ros.core.images import size_of
+from hstr_ros.core.tiles import Box
+from hstr_ros.fusion.reference import AlignedReference
+from hstr_ros.runners.fine_flow import follow, to_grey, with_slopes
+from hstr_ros.runners.geometry_frames import HINTS
+from hstr_ros.runners.stage import CELLS, Inputs, Planes, lay, to_cells
+
+VARIANTS = "full", "plain", "patch", "geometric"
+CAMERAS = "", "third_"  # the prefixes of their inputs
+
+_CELLS = "uint8", CELLS
+_SHEET = {"sheet": _CELLS, "view": ("uint8", 3), "valid": ("float32", 1)}
+# The types and channels of what each camera adds: the low one, a reference, and a narrower one.
+PORTS = (
+    {"low": ("uint8", 3), "base": _CELLS, "hints": ("float32", HINTS)},
+    {**_SHEET, "flow": ("float32", 2)},
+    {f"third_{name}": kind for name, kind in _SHEET.items()},
+)
+
+
+def make_sheet(reference: AlignedReference, low: CameraFrame, flow: Flow) -> Planes:
+    """With `flow` to it from the low frame, which completes the geometric matcher."""
+    size, to_low = size_of(low.image), reference.to_low
+    soft = lay(reference.soft, to_low, size)
+    return {
+        "sheet": to_cells(lay(reference.sharp, to_low, size)),
+        "view": cv2.resize(soft, size),
+        "valid": cv2.erode(reference.inside, np.ones((3, 3)))[..., None].astype(np.float32),
+        "flow": follow(low.grey, with_slopes(to_grey(soft)), flow(low.grey, reference.view)),
+    }
+
+
+class GeometryInputs(Inputs):
+    def __init__(self, planes: Planes, blur: float) -> None:
+        super().__init__(planes, blur)
+        self.reaches = {
+            camera: Box(*cv2.boundingRect(planes[f"{camera}valid"].astype(np.uint8)))
+            for camera in CAMERAS
+            if f"{camera}valid" in planes
+        }
+        self.graph = f"refine{len(self.reaches)}"
+
+    def _cut(self, box: Box) -> Planes:
+        """Each sheet is cut from the nearest part of its reference."""
+        tile = super()._cut(box)
+        for camera, reach in self.reaches.items():
+            window = _toward(box, reach)
+            tile.update((camera + name, window.of(self.planes[camera + name])) for name in _SHEET)
+            moved = np.array([box.x - window.x, box.y - window.y], np.float32)
+            tile[f"{camera}flow"] = tile[f"{camera}flow"] + moved
+        return tile
+
+
+def _toward(box: Box, reach: Box) -> Box:
+    """Slide `box` by the least that makes it hold as much of `reach` as it can."""
+    x = sorted([box.x, reach.x, reach.x + reach.width - box.width])[1]
+    y = sorted([box.y, reach.y, reach.y + reach.height - box.height])[1]
+    return box._replace(x=x, y=y) if reach.width else box
