@@ -39,6 +39,11 @@ class Frame:
     coverage: float  # the share of the frame that took detail from a reference
     reason: str = ""  # why it is not fused
     window: Window = (0, 0, 0, 0)  # the part of the low frame that it shows
+    failed: bool = False  # the backend failed, so this is a fallback
+
+    @property
+    def confidence(self) -> np.ndarray:
+        return np.full(self.window[:1:-1], round(255 * self.coverage), np.uint8)
 
 
 class Fuser:
@@ -57,20 +62,22 @@ class Fuser:
         weights: str | Path | Weights | None = None,
         backend: str = "auto",
         scale: int | str = 4,
-        max_age: float = 2.5,
+        max_age: float | str = AUTO,
         max_output: Size | None = None,
         roi: Window | None = None,
         rig: Rig | None = None,
         live: bool = False,
+        effort: float = 1.0,
     ) -> None:
+        self.effort = effort
         if scale not in (*SCALES, AUTO):
             choices = ", ".join(map(str, SCALES))
             raise HstrError(f"scale is {scale!r}: use one of {choices}, or {AUTO}")
-        if not max_age > 0:
+        if max_age != AUTO and not float(max_age) > 0:
             raise HstrError(f"max_age is {max_age}: give a positive number of seconds")
         self.max_age, self.max_output, self.roi = max_age, max_output, roi
-        self._auto, self._start = scale == AUTO, rig
-        self.scale = max(SCALES) if self._auto else int(scale)
+        self._start, self._scale = rig, max(SCALES)
+        self.scale = scale
         self._weights = weights if isinstance(weights, Weights) else find_weights(model, weights)
         self._backend, self._live = backend, live
         self._runners: dict[int, Runner] = {}
@@ -78,6 +85,19 @@ class Fuser:
         self.reset()
         self._follow_scale()
         self._runner = self._runner_for(self.scale)
+
+    @property
+    def scale(self) -> int:
+        return self._scale
+
+    @scale.setter
+    def scale(self, scale: int | str) -> None:
+        self._auto = scale == AUTO
+        self._scale = self._scale if self._auto else int(scale)
+
+    @property
+    def _age_limit(self) -> float:
+        return 2.5 if self.max_age == AUTO else float(self.max_age)
 
     @property
     def backend(self) -> Backend:
@@ -165,10 +185,10 @@ class Fuser:
         whole = as_low(low, stamp)
         view = self._view_of(whole)
         self._remember(whole)
-        references = self._cameras.choose(self._history, view, whole.stamp, self.max_age)
+        references = self._cameras.choose(self._history, view, whole.stamp, self._age_limit)
         if self._follow_scale():
             view = self._view_of(whole)
-            references = self._cameras.choose(self._history, view, whole.stamp, self.max_age)
+            references = self._cameras.choose(self._history, view, whole.stamp, self._age_limit)
         overshoot = self._cameras.overshoot
         frame = view.of(whole).unsharpened(overshoot)
         self._enter(view, frame)
@@ -197,8 +217,8 @@ class Fuser:
             fault = self._recover(error, ())
         picture = view.plain(whole) if picture is None else picture
         frozen = whole.stamp - self._repeats_since >= FROZEN
-        reason = fault or self._cameras.why_unfused(whole.stamp, self.max_age, frozen)
-        return Frame(picture, False, None, 0.0, reason, view.window)
+        reason = fault or self._cameras.why_unfused(whole.stamp, self._age_limit, frozen)
+        return Frame(picture, False, None, 0.0, reason, view.window, bool(fault))
 
     def _fuse(
         self, references: Sequence[Reference], low: CameraFrame, backdrop: Backdrop | None
@@ -235,7 +255,7 @@ class Fuser:
         """With scale "auto", take that of the densest camera. True if it changed."""
         before = self.scale
         if self._auto:
-            self.scale = scale_for(self._cameras.density, before)
+            self._scale = scale_for(self._cameras.density, before)
         return self.scale != before
 
     def _view_of(self, low: CameraFrame) -> View:
@@ -276,7 +296,7 @@ class Fuser:
         later = [each for each in prepared if each.stamp > low.stamp + SAME_TIME]
         earlier = [each for each in prepared if each not in later]
         sides = [
-            self._past.merge(earlier, low, self.max_age, backdrop, self._runner.carry_every),
+            self._past.merge(earlier, low, self._age_limit, backdrop, self._runner.carry_every),
             self._future.merge(later, low),
         ]
         return sorted(filter(None, sides), key=lambda side: abs(side.stamp - low.stamp))

@@ -34,7 +34,7 @@ def fuse_stills(
     if scale == AUTO:  # chosen here, since every tile must have the same
         densities = [density_of(matrix, size_of(image)) for image, matrix in placed]
         scale = int(np.clip(round(max(densities, default=0)), min(SCALES), max(SCALES)))
-    fuser = Fuser(scale=scale, **options)
+    fuser = Fuser(scale=scale, max_age=1, **options)
     scale, (width, height) = fuser.scale, size_of(wide)
     if scale**2 * width * height > MAX_OUTPUT:
         raise HstrError(
@@ -48,7 +48,7 @@ def fuse_stills(
     tiles.sort(key=lambda tile: -np.count_nonzero(tile.box.of(reach)))
     picture, coverage = np.empty((scale * height, scale * width, 3), np.uint8), 0.0
     for number, tile in enumerate(tiles):
-        stamp = 2 * fuser.max_age * number  # too far apart to pass for a video
+        stamp = 5.0 * number  # too far apart to pass for a video
         for camera, ((image, matrix), mask) in enumerate(zip(placed, masks)):
             if tile.box.of(mask).any():
                 shifted = translation(-tile.box.x, -tile.box.y) @ matrix
