@@ -15,10 +15,10 @@ import cv2
 import numpy as np
 
 from hstr_ros import Fuser, register
+from hstr_ros.core.coverage import magnification
 from hstr_ros.core.images import bicubic, size_of
 from hstr_ros.evaluation.dataset import overlap
 from hstr_ros.evaluation.metrics import psnr
-from hstr_ros.fusion.reference import magnification
 from hstr_ros.recordings.video import read_image
 
 

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from typing import Tuple
 
+import cv2
 import numpy as np
 from PIL import Image
 
 from hstr_ros.errors import HstrError
 
 Size = Tuple[int, int]
+Window = Tuple[int, int, int, int]  # x, y, width and height
 
 MAX_PIXELS = 2 * 7680 * 4320
 
@@ -58,3 +60,8 @@ def to_unit_square(size: Size) -> np.ndarray:
     """The homography from an image's pixels to sampling coordinates, -1 to 1 from edge to edge."""
     x, y = 2 / size[0], 2 / size[1]
     return np.array([[x, 0, x / 2 - 1], [0, y, y / 2 - 1], [0, 0, 1]])
+
+
+def sample(image: np.ndarray, points: np.ndarray, method: int = cv2.INTER_LINEAR) -> np.ndarray:
+    """The image at each x and y of an H x W x 2 float32 grid. Its edge goes on for ever."""
+    return cv2.remap(image, points, None, method, borderMode=cv2.BORDER_REPLICATE)  # type: ignore[call-overload]

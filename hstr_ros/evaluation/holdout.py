@@ -14,12 +14,10 @@ from PIL import Image
 
 from hstr_ros.core import optics
 from hstr_ros.core.colour import ColourMatch
+from hstr_ros.core.coverage import density_of, fit_to_output
 from hstr_ros.core.flow import Flow
 from hstr_ros.core.homography import pixel_places, translation
-from hstr_ros.core.images import Size, size_of
-from hstr_ros.fusion.canvas import sample
-from hstr_ros.fusion.reference import density_of, fit_to_output
-from hstr_ros.fusion.view import Window
+from hstr_ros.core.images import Size, Window, sample, size_of
 from hstr_ros.registration.lens import Lenses, low_to_reference
 
 MIN_PIXELS = 100  # of the low frame

@@ -8,8 +8,8 @@ from collections import deque
 import cv2
 import numpy as np
 
+from hstr_ros.core.images import Window
 from hstr_ros.evaluation.holdout import Truth, make_truth
-from hstr_ros.fusion.view import Window
 from hstr_ros.registration import Registrar, Registration
 from hstr_ros.registration.lens import Lenses
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from hstr_ros.core import optics
 from hstr_ros.core.colour import ColourMatch
+from hstr_ros.core.coverage import density_of
 from hstr_ros.core.flow import Flow
 from hstr_ros.core.frames import SAME_TIME, CameraFrame, History
 from hstr_ros.core.homography import separation
@@ -19,7 +20,7 @@ from hstr_ros.core.noise import HARMLESS, denoise
 from hstr_ros.fusion import trust
 from hstr_ros.fusion.pair import Pair
 from hstr_ros.fusion.placement import Placement
-from hstr_ros.fusion.reference import AlignedReference, Reference, density_of
+from hstr_ros.fusion.reference import AlignedReference, Reference
 from hstr_ros.fusion.rig import RigCamera
 from hstr_ros.fusion.straighten import cut
 from hstr_ros.fusion.view import View

@@ -8,10 +8,11 @@ import cv2
 import numpy as np
 
 from hstr_ros.core import optics
+from hstr_ros.core.coverage import CARRIED, SEEN
 from hstr_ros.core.frames import CameraFrame
 from hstr_ros.core.homography import corners, pixel_places, plausible, project, translation
-from hstr_ros.core.images import Size, resize_matrix, size_of
-from hstr_ros.fusion.reference import CARRIED, SEEN, AlignedReference
+from hstr_ros.core.images import Size, resize_matrix, sample, size_of
+from hstr_ros.fusion.reference import AlignedReference
 
 _STEP = 4  # canvas pixels between the points that are mapped exactly
 _SNAP = (
@@ -85,10 +86,6 @@ def _canvas(top: Layer, low_size: Size, scale: int) -> tuple[np.ndarray, Size, f
 def feather(claim: np.ndarray) -> np.ndarray:
     inner = cv2.erode(claim.view(np.uint8), np.ones((3, 3), np.uint8))
     return cv2.boxFilter(inner, cv2.CV_32F, (3, 3))
-
-
-def sample(image: np.ndarray, places: np.ndarray, method: int = cv2.INTER_LINEAR) -> np.ndarray:
-    return cv2.remap(image, places, None, method, borderMode=cv2.BORDER_REPLICATE)  # type: ignore[call-overload]
 
 
 def _box(weight: np.ndarray) -> Sequence[int] | None:

@@ -11,9 +11,9 @@ import numpy as np
 from hstr_ros.core.flow import Flow
 from hstr_ros.core.frames import CameraFrame
 from hstr_ros.core.homography import pixel_places
-from hstr_ros.core.images import size_of
+from hstr_ros.core.images import sample, size_of
 from hstr_ros.fusion import trust
-from hstr_ros.fusion.canvas import Layer, feather, sample
+from hstr_ros.fusion.canvas import Layer, feather
 from hstr_ros.fusion.reference import AlignedReference
 
 MAX_TRAIL = 4

@@ -11,7 +11,7 @@ import numpy as np
 
 from hstr_ros.backends import Backend
 from hstr_ros.core.frames import SAME_TIME, CameraFrame, History
-from hstr_ros.core.images import Size, size_of
+from hstr_ros.core.images import Size, Window, size_of
 from hstr_ros.core.optics import SCALES
 from hstr_ros.core.weights import Weights
 from hstr_ros.errors import HstrError
@@ -23,7 +23,7 @@ from hstr_ros.fusion.mosaic import Mosaic
 from hstr_ros.fusion.reference import AlignedReference, Reference
 from hstr_ros.fusion.rig import Rig
 from hstr_ros.fusion.trust import MIN_COVERAGE, is_blank
-from hstr_ros.fusion.view import View, Window, checked_max_output, checked_roi, scale_for
+from hstr_ros.fusion.view import View, checked_max_output, checked_roi, scale_for
 from hstr_ros.registration.lens import Lens
 
 AUTO = "auto"

@@ -9,13 +9,13 @@ import numpy as np
 
 from hstr_ros.core import optics
 from hstr_ros.core.colour import ColourMatch
+from hstr_ros.core.coverage import density_of, footprint
 from hstr_ros.core.flow import Flow
 from hstr_ros.core.frames import CameraFrame
 from hstr_ros.core.homography import pixel_places
 from hstr_ros.core.images import size_of
 from hstr_ros.core.noise import HARMLESS, measure_grain
 from hstr_ros.fusion import trust
-from hstr_ros.fusion.reference import density_of, footprint
 from hstr_ros.fusion.straighten import Cut
 
 _COLOUR_PIXELS = 4000

@@ -6,11 +6,11 @@ from typing import Any, Iterable, Iterator, NamedTuple
 
 import numpy as np
 
-from hstr_ros.core.images import Size, size_of
+from hstr_ros.core.images import Size, Window, size_of
 from hstr_ros.fusion.arguments import as_low
 from hstr_ros.fusion.fuser import Frame, Fuser
 from hstr_ros.fusion.timeline import Entry, Timeline
-from hstr_ros.fusion.view import View, Window
+from hstr_ros.fusion.view import View
 from hstr_ros.registration.lens import Lens
 
 

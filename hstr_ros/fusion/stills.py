@@ -6,6 +6,7 @@ from typing import Any, Sequence
 
 import numpy as np
 
+from hstr_ros.core.coverage import density_of, footprint
 from hstr_ros.core.homography import translation
 from hstr_ros.core.images import size_of
 from hstr_ros.core.optics import SCALES
@@ -13,7 +14,6 @@ from hstr_ros.core.tiles import cut
 from hstr_ros.errors import HstrError
 from hstr_ros.fusion.camera_set import MAX_CAMERAS
 from hstr_ros.fusion.fuser import AUTO, Fuser
-from hstr_ros.fusion.reference import density_of, footprint
 from hstr_ros.registration import register
 
 MAX_OUTPUT = 2**28  # pixels: a 16-megapixel photograph at scale 4

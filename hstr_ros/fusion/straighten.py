@@ -7,10 +7,10 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
+from hstr_ros.core.coverage import SEEN, fit_to_output
 from hstr_ros.core.frames import CameraFrame
 from hstr_ros.core.homography import pixel_places, project, translation
 from hstr_ros.core.images import Size, resize_matrix, size_of
-from hstr_ros.fusion.reference import SEEN, fit_to_output
 from hstr_ros.registration.lens import Lenses, low_to_reference
 
 _SLIGHT = 0.75  # low pixels of distortion, which the flow takes up for less than a resampling costs

@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any, Tuple
+from typing import Any
 
 import cv2
 import numpy as np
 
 from hstr_ros.core.frames import CameraFrame
 from hstr_ros.core.homography import translation
-from hstr_ros.core.images import Size, bicubic, check_size, resize_matrix, size_of
+from hstr_ros.core.images import Size, Window, bicubic, check_size, resize_matrix, size_of
 from hstr_ros.core.optics import CELL, SCALES
 from hstr_ros.errors import HstrError
-
-Window = Tuple[int, int, int, int]  # x, y, width and height, in low pixels
 
 SMALLEST_OUTPUT = 16
 

@@ -14,8 +14,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from hstr_ros.core.coverage import SEEN
 from hstr_ros.core.optics import CELL
-from hstr_ros.fusion.reference import SEEN
 from hstr_ros.networks.sampling import (
     constant,
     enlarge,

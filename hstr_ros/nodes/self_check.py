@@ -12,13 +12,12 @@ from diagnostic_msgs.msg import DiagnosticStatus
 
 from hstr_ros import Frame, Fuser
 from hstr_ros.core.homography import centre, project
-from hstr_ros.core.images import size_of
+from hstr_ros.core.images import Window, size_of
 from hstr_ros.evaluation.holdout import shown
 from hstr_ros.evaluation.metrics import psnr
 from hstr_ros.evaluation.validator import Examiner
 from hstr_ros.fusion.pipeline import Picture, Player
 from hstr_ros.fusion.timeline import Entry, Timeline
-from hstr_ros.fusion.view import Window
 from hstr_ros.nodes.health import OK, WARN, status
 from hstr_ros.nodes.worker import Worker
 

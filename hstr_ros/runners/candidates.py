@@ -19,9 +19,9 @@ from hstr_ros.core import optics
 from hstr_ros.core.flow import Flow
 from hstr_ros.core.frames import CameraFrame
 from hstr_ros.core.homography import pixel_places
-from hstr_ros.core.images import size_of
+from hstr_ros.core.images import sample, size_of
 from hstr_ros.core.optics import CELL
-from hstr_ros.runners.fine_flow import in_cells, sample, to_grey
+from hstr_ros.runners.fine_flow import in_cells, to_grey
 from hstr_ros.runners.sources import Candidate, Source
 from hstr_ros.runners.stage import CELLS, Planes, to_cells
 

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from hstr_ros.core.homography import pixel_places
-from hstr_ros.core.images import size_of
+from hstr_ros.core.images import sample, size_of
 from hstr_ros.core.optics import CELL
 
 _DAMPING, _OUTLIER = 2.0, 10.0  # squared grey levels
@@ -19,10 +19,6 @@ def to_grey(image: np.ndarray) -> np.ndarray:
 def in_cells(points: np.ndarray) -> np.ndarray:
     """Low pixels to those of a picture `CELL` times the size."""
     return CELL * points + np.float32((CELL - 1) / 2)
-
-
-def sample(image: np.ndarray, points: np.ndarray, how: int = cv2.INTER_LINEAR) -> np.ndarray:
-    return cv2.remap(image, points, None, how, borderMode=cv2.BORDER_REPLICATE)  # type: ignore[call-overload]
 
 
 def with_slopes(grey: np.ndarray) -> np.ndarray:

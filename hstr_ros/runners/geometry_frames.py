@@ -15,8 +15,9 @@ import numpy as np
 from hstr_ros.core.flow import Flow
 from hstr_ros.core.frames import CameraFrame, History
 from hstr_ros.core.homography import pixel_places
+from hstr_ros.core.images import sample
 from hstr_ros.core.optics import CELL, soften
-from hstr_ros.runners.fine_flow import follow, in_cells, sample, to_grey, with_slopes
+from hstr_ros.runners.fine_flow import follow, in_cells, to_grey, with_slopes
 from hstr_ros.runners.stage import to_cells
 
 HINTS = CELL * CELL + 7

@@ -11,13 +11,14 @@ import cv2
 import numpy as np
 
 from hstr_ros.backends import Backend
+from hstr_ros.core.coverage import footprint
 from hstr_ros.core.flow import Flow
 from hstr_ros.core.frames import SAME_TIME, CameraFrame, History
 from hstr_ros.core.homography import separation
 from hstr_ros.core.images import resize_matrix, size_of, to_unit_square
 from hstr_ros.fusion.hstrnet_schemes import fuse_gap
 from hstr_ros.fusion.lookahead import MAX_HELD
-from hstr_ros.fusion.reference import AlignedReference, footprint
+from hstr_ros.fusion.reference import AlignedReference
 from hstr_ros.runners.lite import LiteRunner
 from hstr_ros.runners.overlap import feather, find_overlap
 

@@ -10,9 +10,10 @@ import numpy as np
 
 from hstr_ros.backends import Backend
 from hstr_ros.core import optics
+from hstr_ros.core.coverage import SEEN
 from hstr_ros.core.frames import SAME_TIME, CameraFrame, History
 from hstr_ros.core.images import resize_matrix, size_of
-from hstr_ros.fusion.reference import SEEN, AlignedReference
+from hstr_ros.fusion.reference import AlignedReference
 from hstr_ros.runners.candidates import Candidates
 from hstr_ros.runners.sources import Source, Sources
 from hstr_ros.runners.stage import Inputs

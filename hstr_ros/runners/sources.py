@@ -14,10 +14,10 @@ from hstr_ros.backends import Backend
 from hstr_ros.core.flow import Flow
 from hstr_ros.core.frames import CameraFrame
 from hstr_ros.core.homography import pixel_places
-from hstr_ros.core.images import resize_matrix, size_of
+from hstr_ros.core.images import resize_matrix, sample, size_of
 from hstr_ros.core.optics import CELL
 from hstr_ros.fusion.reference import AlignedReference
-from hstr_ros.runners.fine_flow import sample, to_grey
+from hstr_ros.runners.fine_flow import to_grey
 from hstr_ros.runners.stage import lay
 
 

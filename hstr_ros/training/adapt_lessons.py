@@ -17,11 +17,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from hstr_ros.core.images import Size, size_of
+from hstr_ros.core.images import Size, Window, size_of
 from hstr_ros.core.optics import CELL, reduce
 from hstr_ros.core.tiles import Box, cut
 from hstr_ros.evaluation.holdout import Truth
-from hstr_ros.fusion.view import Window
 from hstr_ros.networks.lite_alignment import UNIT, Aligned, planes
 from hstr_ros.networks.sampling import to_cells
 from hstr_ros.runners.geometry_inputs import CAMERAS, GeometryInputs

@@ -8,11 +8,11 @@ from typing import Iterator, Sequence
 import cv2
 import numpy as np
 
+from hstr_ros.core.coverage import fit_to_output, footprint
 from hstr_ros.core.homography import translation
 from hstr_ros.core.images import Size, bicubic, resize_matrix, size_of
 from hstr_ros.core.optics import CELL
 from hstr_ros.core.tiles import Box
-from hstr_ros.fusion.reference import fit_to_output, footprint
 from hstr_ros.recordings.datasets import Frames
 from hstr_ros.registration import register
 from hstr_ros.runners.stage import lay, to_cells

@@ -13,11 +13,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from hstr_ros.core import optics
+from hstr_ros.core.coverage import CARRIED, SEEN
 from hstr_ros.core.flow import Flow
 from hstr_ros.core.images import size_of, to_unit_square
 from hstr_ros.core.optics import CELL
 from hstr_ros.fusion.models import find_weights
-from hstr_ros.fusion.reference import CARRIED, SEEN
 from hstr_ros.networks import from_weights
 from hstr_ros.networks.lite_alignment import UNIT, Aligned, align, planes, prepare
 from hstr_ros.networks.sampling import from_cells, to_cells
