@@ -7,8 +7,8 @@ import cv2
 import numpy as np
 
 from hstr_ros.core.images import bicubic, size_of
+from hstr_ros.recordings.ffmpeg.files import VideoWriter
 from hstr_ros.recordings.flight import Flight
-from hstr_ros.recordings.video import video_writer
 
 
 @lru_cache(None)
@@ -24,9 +24,9 @@ def write_frames(folder, frames, pattern="{}.png"):
 
 def write_video(path, frames):
     path.parent.mkdir(parents=True, exist_ok=True)
-    with video_writer(path, 30) as write:
+    with VideoWriter(path, 30) as video:
         for frame in frames:
-            write(frame)
+            video.write(frame)
 
 
 def write_vimeo(root, length, frames=None):

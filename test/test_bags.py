@@ -20,7 +20,7 @@ from hstr_ros.recordings.bag.reader import open_bag
 from hstr_ros.recordings.bag.writer import bag_writer, make_header
 from hstr_ros.recordings.decode import decode
 from hstr_ros.recordings.recording import Recording
-from hstr_ros.recordings.video import frame_rate, read_frames
+from hstr_ros.recordings.video import Video
 
 highlevel = pytest.importorskip("rosbags.highlevel")
 
@@ -130,6 +130,27 @@ def test_bad_messages_are_counted_and_skipped(tmp_path):
     assert "/wide/camera_info describes another size" in mismatch
 
 
+@pytest.mark.parametrize("name, distorted", [("image_raw", True), ("image_rect_color", False)])
+def test_a_rectified_topic_is_not_undistorted_again(tmp_path, name, distorted):
+    info = {**pinhole_info((16, 12), 20), "d": [-0.3, 0.07, 0, 0, 0]}
+    info["p"] = pinhole_info((16, 12), 17)["p"]
+    with bag_writer(tmp_path / "bag") as bag:
+        bag.write_camera(f"/a/{name}", 1, make_header(1, "a"), np.zeros((12, 16, 3), "u1"), info)
+    with open_bag(tmp_path / "bag") as bag:
+        (picture,) = Recording(bag, f"/a/{name}").pictures()
+    assert (picture.lens is not None) == distorted
+    assert picture.origin.info.k[0] == (20 if distorted else 17)
+
+
+def test_start_and_end_choose_a_part(tmp_path):
+    with open_bag(write_rig(tmp_path / "bag"), 0.1, 0.25) as bag:
+        recording = Recording(bag)
+        assert [each.image[0, 0, 0] for each in recording.pictures()] == [2, 3, 4, 4]
+        assert recording.frames == 3
+    with pytest.raises(HstrError, match="earlier --start"), open_bag(tmp_path / "bag", 1):
+        pass
+
+
 def test_what_is_no_bag_is_refused(tmp_path):
     for name in ("a.mcap", "a.db3", "a.bag", "a.txt"):
         (tmp_path / name).write_text("nonsense")
@@ -227,9 +248,10 @@ def test_no_delay_gives_the_live_result(simulated, tmp_path):
 
 def test_fuse_writes_a_video_and_reports_bad_messages(tmp_path, capsys):
     path, out = write_rig(tmp_path / "bag", spoil=[2]), tmp_path / "out.mp4"
-    assert main(["fuse", str(path), "--out", str(out)]) == 0
-    assert [frame.shape for frame in read_frames(out)] == [(48, 64, 3)] * 7
-    assert frame_rate(out) == 20
+    assert main(["fuse", str(path), "--out", str(out)]) == 1  # blank frames cannot be fused
+    stamps, frames = zip(*Video(out).read())
+    assert [frame.shape for frame in frames] == [(48, 64, 3)] * 7
+    assert stamps == pytest.approx([0, 0.05, 0.15, 0.2, 0.25, 0.3, 0.35])
     assert "skipped 1 bad message" in capsys.readouterr().err
 
 

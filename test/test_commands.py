@@ -2,6 +2,7 @@ import re
 import signal
 import subprocess
 import sys
+import time
 
 import cv2
 import pytest
@@ -78,7 +79,8 @@ def test_an_interrupted_command_leaves_nothing(number, tmp_path):
         text=True,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # background jobs lack it
     ) as process:
-        assert "simulating" in process.stderr.read(12)
+        while not list(tmp_path.glob(".hstr-*/bag/*")) and process.poll() is None:
+            time.sleep(0.02)
         process.send_signal(number)
         process.send_signal(number)  # as from a terminal and `ros2 run` both
         errors = process.communicate(timeout=60)[1]

@@ -14,6 +14,7 @@ from PIL import Image
 
 from hstr_ros.errors import HstrError
 from hstr_ros.recordings.decode import decode, stamp_seconds
+from hstr_ros.recordings.topic_decoder import TopicDecoder
 
 COLOURS = np.array([[(200, 60, 40), (50, 190, 70)], [(40, 60, 210), (128, 128, 128)]], np.uint8)
 CHART = COLOURS.repeat(16, 0).repeat(24, 1)
@@ -81,13 +82,36 @@ def test_every_encoding_shows_the_same_chart(encoding, padding, big):
     assert np.array_equal(image, decode(raw(encoding)))
 
 
+def mono16(counts, encoding="mono16"):
+    height, width = counts.shape
+    layout = {"width": width, "height": height, "step": 2 * width, "is_bigendian": 1}
+    data = counts.astype(">u2").tobytes()
+    return SimpleNamespace(header=None, encoding=encoding, data=data, **layout)
+
+
+GREY = np.linspace(20, 235, 64 * 48).round().reshape(48, 64)
+
+
 @pytest.mark.parametrize("encoding", ["mono16", "16UC1"])
-def test_sixteen_bits_scale_as_in_cv_bridge(encoding):
-    values = np.array([0, 129, 32896, 65535], ">u2")
-    message = SimpleNamespace(
-        encoding=encoding, width=4, height=1, step=8, is_bigendian=1, data=values.tobytes()
-    )
-    assert decode(message).tolist() == [[[level] * 3 for level in (0, 1, 128, 255)]]
+@pytest.mark.parametrize("gain", [1, 4, 16, 64, 257])
+def test_any_bit_depth_gives_the_scenes_own_levels(encoding, gain):
+    assert np.array_equal(decode(mono16(gain * GREY, encoding))[..., 0], GREY)
+
+
+@given(st.integers(0, 50_000), st.integers(2, 60))
+def test_any_range_of_counts_gives_the_scenes_contrast_steadily(black, gain):
+    decoder, warmer = TopicDecoder(), GREY.copy()
+    warmer[:4, :4] = 255
+    first, second = (decoder.decode(mono16(black + gain * x))[0][1] for x in (GREY, warmer))
+    assert first.std() > 0.45 * GREY.std() and np.array_equal(first[4:], second[4:])
+    assert np.corrcoef(first[..., 0].ravel(), GREY.ravel())[0, 1] > 0.99
+
+
+def test_the_levels_follow_a_drifting_sensor_in_small_steps():
+    decoder = TopicDecoder()
+    images = [decoder.decode(mono16(7000 + 3 * n + 4 * GREY))[0][1] for n in range(400)]
+    assert np.abs(np.diff([image.mean() for image in images])).max() < 2
+    assert images[-1].std() > 0.8 * images[0].std()
 
 
 def test_plain_bgr8_is_not_copied():

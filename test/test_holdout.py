@@ -11,9 +11,9 @@ from hstr_ros import Frame, Fuser
 from hstr_ros.core.images import size_of
 from hstr_ros.evaluation.flight.pairing import Pairing, Step
 from hstr_ros.evaluation.flight.streams import Exam, SparseExam, folds, play
-from hstr_ros.evaluation.flight.tallies import POINTS, Gaps, Series
 from hstr_ros.evaluation.holdout import shown
 from hstr_ros.evaluation.metrics import psnr
+from hstr_ros.evaluation.tallies import POINTS, Gaps, Series
 from hstr_ros.evaluation.validator import Examiner
 from hstr_ros.fusion.pipeline import Picture
 

@@ -8,13 +8,12 @@ from __future__ import annotations
 import argparse
 import itertools
 import shlex
-import sys
 import time
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from hstr_ros.cli import options
+from hstr_ros.cli import options, terminal
 from hstr_ros.errors import HstrError
 
 if TYPE_CHECKING:
@@ -56,7 +55,6 @@ def run(args: argparse.Namespace) -> None:
     from hstr_ros.fusion.models import find_weights
     from hstr_ros.fusion.rig_file import FILE_NAME, save_rig
     from hstr_ros.outputs import new_output, unused_name
-    from hstr_ros.recordings.bag.reader import open_bag
     from hstr_ros.recordings.recording import Recording
 
     deadline = time.monotonic() + 60 * args.minutes
@@ -78,10 +76,11 @@ def run(args: argparse.Namespace) -> None:
         from hstr_ros import Fuser
 
         view = {"scale": args.scale, "max_output": args.max_output, "roi": args.roi}
+        view.update(max_age=args.max_age, effort=options.effort(args))
         return Fuser(args.model, weights, args.backend, rig=rig or given, **view)
 
     out, weights = args.out or unused_name("adapted"), find_weights(args.model, args.weights)
-    with new_output(out) as folder, open_bag(args.bag) as bag:
+    with new_output(out) as folder, options.open_source(args) as bag:
         recording = Recording(bag, args.low, args.reference)
         args.scale, given = _first_look(args, recording)
         seconds = max(deadline - time.monotonic(), 1)
@@ -89,8 +88,7 @@ def run(args: argparse.Namespace) -> None:
         folder.mkdir()
         (result.weights if result.wins else weights).save(folder / WEIGHTS_NAME)
         save_rig(_named_for_nodes(result.rig), folder / FILE_NAME)
-    for warning in recording.warnings():
-        print(f"Warning: {warning}", file=sys.stderr)
+    terminal.warn(recording.warnings())
     _print_scores(result)
     files = {"weights": out / WEIGHTS_NAME, "rig": out / FILE_NAME}
     settings = [f"model:={args.model}", *(f"{k}:={path.resolve()}" for k, path in files.items())]

@@ -14,7 +14,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Iterator
 
-from hstr_ros.cli import options
+from hstr_ros.cli import options, terminal
 from hstr_ros.errors import HstrError
 
 if TYPE_CHECKING:
@@ -60,8 +60,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from tqdm import tqdm
-
     from hstr_ros.evaluation import bench_report
     from hstr_ros.outputs import new_output
 
@@ -72,7 +70,7 @@ def run(args: argparse.Namespace) -> None:
         parts = {"fusion": _rows, "ros": _ros_rows, "perception": _perception_rows}
         steps = [part(args) for name, part in parts.items() if name in (args.only or parts)]
         tracking, recall = _comparisons(args)
-        rows = list(tqdm(itertools.chain(*steps), "timing", leave=False, unit="row"))
+        rows = list(terminal.progress(itertools.chain(*steps), "timing"))
         about = {**bench_report.computer(), "footage": str(args.video or "a generated flight")}
         print(*(f"{key}: {value}" for key, value in about.items()), sep="\n")
         if rows:
@@ -112,8 +110,6 @@ def _perception_rows(args: argparse.Namespace) -> Iterator[Row]:
 
 def _comparisons(args: argparse.Namespace) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
     """IDF1 for each clip and pair of cameras, and recall for each clip."""
-    from tqdm import tqdm
-
     from hstr_ros import Fuser
     from hstr_ros.evaluation import bench_perception as bench
     from hstr_ros.evaluation import bench_perception_clips as clips
@@ -129,11 +125,11 @@ def _comparisons(args: argparse.Namespace) -> tuple[list[dict[str, Any]], list[d
         return [], []
     fuser = Fuser(args.model, args.weights, args.backend, args.scale)
     detector = open_detector(args.detector)
-    runs = tqdm(list(itertools.product(tracked, (True, False))), "tracking", leave=False)
+    runs = terminal.progress(list(itertools.product(tracked, (True, False))), "tracking")
     tracking = [bench.compare_tracking(clip, fuser, aligned) for clip, aligned in runs]
     recall = [
         bench.compare_recall(clip, fuser, detector, args.samples)
-        for clip in tqdm(boxed, "detecting", leave=False)
+        for clip in terminal.progress(boxed, "detecting")
     ]
     return tracking, bench.with_total(recall)
 

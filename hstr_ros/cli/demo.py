@@ -7,10 +7,10 @@ import math
 import statistics
 from pathlib import Path
 
-from hstr_ros.cli import options
+from hstr_ros.cli import options, terminal
 
 FRAMES = 120
-PIXELS = 672 * 380  # a larger video is reduced to about this many
+SIZE = 1920, 1080  # of the generated flight; a larger video is reduced to as many pixels
 VIDEO, PICTURE = "comparison.mp4", "comparison.png"
 
 
@@ -21,7 +21,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="DIR",
         help="a new folder (default: the first free of hstr_demo, hstr_demo_2 and so on)",
     )
-    options.add_source_options(parser, str(FRAMES), "672x380, or as many pixels in a video's shape")
+    options.add_source_options(parser, str(FRAMES), "1920x1080, or a smaller video's own")
     options.add_delay_option(parser, 0.0)
     options.add_rig_options(parser)
     options.add_model_options(parser)
@@ -29,39 +29,39 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     import cv2
-    from tqdm import tqdm
 
     from hstr_ros.core.images import bicubic, size_of
-    from hstr_ros.fusion.pipeline import fuse_pictures
+    from hstr_ros.evaluation.metrics import psnr
+    from hstr_ros.evaluation.tallies import Reasons
     from hstr_ros.outputs import new_output, unused_name
-    from hstr_ros.recordings.comparison import side_by_side
+    from hstr_ros.recordings.comparison import before_and_after
+    from hstr_ros.recordings.ffmpeg.files import VideoWriter
     from hstr_ros.recordings.footage import open_footage
     from hstr_ros.recordings.rig import rig_pictures
-    from hstr_ros.recordings.video import video_writer
 
     out = args.out or unused_name("hstr_demo")
     # PSNR of (bicubic, fused). A frame that also came as a reference is an easier case.
     between: list[tuple[float, float]] = []
     at_references: list[tuple[float, float]] = []
-    fused = 0
+    fused, unfused = 0, Reasons()
     with new_output(out) as folder:
-        footage = open_footage(args.video, args.frames or FRAMES, args.size, args.seed)
+        footage = open_footage(args.video, args.frames or FRAMES, args.size or SIZE, args.seed)
         rig = options.make_rig(args, args.size or _reduced(footage.size))
         rate = args.rate or footage.rate
         pictures = rig_pictures(rig.shots(footage.frames, rate))
-        results = fuse_pictures(pictures, options.make_fuser(args), args.max_delay)
+        results = options.fuse(args, pictures, options.make_fuser(args), rate)
         folder.mkdir()
-        progress = tqdm(results, "fusing", footage.length, leave=False, unit="frame")
-        with progress, video_writer(folder / VIDEO, rate) as write:
-            for low, frame in progress:
+        with VideoWriter(folder / VIDEO, rate) as video:
+            for low, frame in terminal.progress(results, "fusing", footage.length):
                 shot = low.origin
                 plain = bicubic(shot.low, size_of(shot.truth))
                 scores = between if shot.reference is None else at_references
-                scores.append((cv2.PSNR(plain, shot.truth), cv2.PSNR(frame.image, shot.truth)))
+                scores.append((psnr(plain, shot.truth), psnr(frame.image, shot.truth)))
                 fused += frame.fused
-                label = "Fused" if frame.fused else "Not fused"
-                both = side_by_side({"Low camera, bicubic upscale": plain, label: frame.image})
-                write(both)
+                if not frame.fused:
+                    unfused.add(frame.reason)
+                both = before_and_after(plain, frame.image, frame.fused)
+                video.write(both)
                 if shot.reference is None or not between:
                     still = both
         (folder / PICTURE).write_bytes(cv2.imencode(".png", still)[1].tobytes())
@@ -71,7 +71,8 @@ def run(args: argparse.Namespace) -> None:
     (low_width, low_height), (width, height) = size_of(shot.low), size_of(shot.truth)
     print(
         f"Fused {fused} of {len(between) + len(at_references)} frames, from {low_width}x"
-        f"{low_height} to {width}x{height}, with one reference per {rig.every:g} frames.\n"
+        f"{low_height} to {width}x{height}, with one reference per {rig.every:g} frames, "
+        f"at effort {args.effort}.\n"
         f"Mean PSNR against the truth, over {len(scores)} frames"
         f"{' between references' if between else ''}:\n"
         f"  bicubic  {plain_psnr:.2f} dB\n"
@@ -79,8 +80,10 @@ def run(args: argparse.Namespace) -> None:
         f"Video:   {out / VIDEO}\n"
         f"Picture: {out / PICTURE}"
     )
+    if not fused:
+        raise terminal.nothing_fused(unfused.report())
 
 
 def _reduced(size: tuple[int, int]) -> tuple[int, int]:
-    factor = min(1, math.sqrt(PIXELS / (size[0] * size[1])))
+    factor = min(1, math.sqrt(math.prod(SIZE) / math.prod(size)))
     return round(size[0] * factor), round(size[1] * factor)

@@ -11,23 +11,21 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from hstr_ros.cli import evaluate_bag, options
+from hstr_ros.cli import evaluate_bag, options, terminal
 from hstr_ros.errors import HstrError
 
 if TYPE_CHECKING:
     import numpy as np
 
-_ONLY_FOR_DATASETS = "protocol clips frames size"
-
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add, count = parser.add_argument, options.at_least(1, int)
     add(
-        "source",
+        "bag",
         type=Path,
         metavar="SOURCE",
-        help="a bag; or Vimeo90K, VisDrone, RealMCVSR, CameraFusion, "
-        "registered pairs, a video, or a folder of videos or frames",
+        help="a bag, or the low camera's video or frames; or a data set: Vimeo90K, VisDrone, "
+        "RealMCVSR, CameraFusion, registered pairs, one video, or a folder of videos or frames",
     )
     add("--out", type=Path, required=True, metavar="DIR", help="a new folder for the report")
     add(
@@ -53,26 +51,22 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from hstr_ros.recordings.bag.reader import is_bag
 
-    bag = is_bag(args.source)
-    _refuse(args, _ONLY_FOR_DATASETS if bag else evaluate_bag.ONLY_FOR_BAGS)
-    scores = (evaluate_bag.run(args) if bag else _run_dataset(args))["psnr"]
+    if args.others or is_bag(args.bag):
+        options.refuse(args, "protocol clips frames size", "data sets")
+        report = evaluate_bag.run(args)
+    else:
+        options.refuse(args, evaluate_bag.ONLY_FOR_BAGS, "bags and sets of videos")
+        report = _run_dataset(args)
     print(f"Wrote {args.out / 'report.html'} and report.json")
+    scores, model = report["psnr"], report.get("models", [None])[0]
+    if model and report["settings"]["references"] and not report["flown"]["fused"][model]:
+        raise terminal.nothing_fused(report["fallbacks"][model])
     gain = -math.inf if scores["fused"] is None else scores["fused"] - scores["bicubic"]
     if args.min_gain is not None and not gain >= args.min_gain:
         found = f"the gain is {gain:+.2f} dB" if math.isfinite(gain) else "there is no score"
         print(f"hstr evaluate: {found}, and --min-gain is {args.min_gain:g}", file=sys.stderr)
         return 1
     return 0
-
-
-def _refuse(args: argparse.Namespace, names: str) -> None:
-    for name in names.split():
-        if vars(args)[name]:
-            kind = "data sets" if names == _ONLY_FOR_DATASETS else "bags"
-            raise HstrError(
-                f"--{name.replace('_', '-')} is for {kind}, and {args.source} is not one: "
-                "leave it out"
-            )
 
 
 def _run_dataset(args: argparse.Namespace) -> dict[str, Any]:
@@ -102,11 +96,11 @@ def _score_dataset(args: argparse.Namespace) -> tuple[dict[str, Any], list[np.nd
 
     if args.size:
         check_size(args.size, "--size")
-    selection = select_clips(args.source, args.clips)
+    selection = select_clips(args.bag, args.clips)
     has_narrow = selection.kind in DUAL_CAMERA
     dual = args.protocol in DUAL if args.protocol else has_narrow
     if dual and not has_narrow:
-        raise HstrError(f"{args.source} has no narrow camera: use another --protocol")
+        raise HstrError(f"{args.bag} has no narrow camera: use another --protocol")
     method: Method = (
         BareHstrnet(args.weights, args.backend)
         if args.model == "hstrnet" and not dual
@@ -118,7 +112,7 @@ def _score_dataset(args: argparse.Namespace) -> tuple[dict[str, Any], list[np.nd
     sampler = Sampler(PROTOCOLS[protocol], selection.kind, args.scale, args.size, args.frames)
     report, example = score_clips(selection, sampler, method)
     settings = {
-        "dataset": str(args.source),
+        "dataset": str(args.bag),
         "kind": selection.kind,
         "part": selection.part,
         "protocol": protocol,

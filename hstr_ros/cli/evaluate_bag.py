@@ -5,13 +5,11 @@ from __future__ import annotations
 import argparse
 import json
 import math
-import sys
-from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Callable
 
-from hstr_ros.cli import options
+from hstr_ros.cli import options, terminal
 from hstr_ros.errors import HstrError
 
 if TYPE_CHECKING:
@@ -21,8 +19,12 @@ if TYPE_CHECKING:
 
 FORMAT = 1  # of report.json
 MAX_MODELS = 8
-ONLY_FOR_BAGS = "low reference truth max_delay labels detector max_output roi rig"
-_RECORDED = "scale max_delay max_output roi rig labels label_frames min_gain"
+ONLY_FOR_BAGS = (
+    "low reference truth max_delay labels detector max_output roi rig start end offset rate"
+)
+_RECORDED = (
+    "scale effort max_age max_delay start end max_output roi rig labels label_frames min_gain"
+)
 
 
 class _Several(argparse.Action):
@@ -39,10 +41,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(models=[])
     options.add_model_options(parser, view=True, action=_Several)
     group = parser.add_argument_group(
-        "bags", "To compare models, repeat --model, each with its own --weights after it."
+        "bags and sets of videos",
+        "To compare models, repeat --model, each with its own --weights after it.",
     )
     add = group.add_argument
-    options.add_camera_options(group)
+    options.add_camera_options(parser, group)
     add("--truth", metavar="TOPIC", help="true frames (default: those of `hstr simulate`, if any)")
     options.add_delay_option(group, 0)
     add("--detector", type=Path, metavar="ONNX", help="a learned one (default: moving objects)")
@@ -63,24 +66,20 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
-    from tqdm import tqdm
-
     from hstr_ros.evaluation.flight import wording
     from hstr_ros.evaluation.flight.page import make_page
     from hstr_ros.evaluation.flight.score import Evaluation
     from hstr_ros.evaluation.flight.truth_topic import TruthTopic, find_truth
     from hstr_ros.outputs import new_output
-    from hstr_ros.recordings.bag.reader import open_bag
     from hstr_ros.recordings.recording import Recording
 
-    with new_output(args.out) as folder, ExitStack() as stack:
-        recording = Recording(stack.enter_context(open_bag(args.source)), args.low, args.reference)
+    with new_output(args.out) as folder, options.open_source(args) as bag:
+        recording = Recording(bag, args.low, args.reference)
         topic = find_truth(recording, args.truth)
-        truth = TruthTopic(stack.enter_context(open_bag(args.source)), topic) if topic else None
+        truth = TruthTopic(recording, topic) if topic else None
         objects, models = _objects(args, recording, topic), _models(args, recording)
         evaluation = Evaluation(recording, models, args.max_delay, objects, truth)
-        count = recording.bag.counts[recording.low]
-        for _ in tqdm(evaluation.run(), "scoring", count, leave=False, unit="frame"):
+        for _ in terminal.progress(evaluation.run(), "scoring", recording.frames):
             pass
         figures = evaluation.report()
         gain = -math.inf if figures["gain_db"] is None else figures["gain_db"]
@@ -90,7 +89,8 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
             "passed": None if args.min_gain is None else gain >= args.min_gain,
             "warnings": recording.warnings() + (objects.warnings() if objects else []),
             "settings": {
-                "bag": str(args.source),
+                "bag": str(args.bag),
+                "videos": [str(path) for path in args.others],
                 "low": recording.low,
                 "references": recording.references,
                 "truth": topic,
@@ -108,8 +108,7 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
         (folder / "report.html").write_text(
             make_page(report, evaluation.gallery), "utf-8", "replace"
         )
-    for warning in report["warnings"]:
-        print(f"Warning: {warning}", file=sys.stderr)
+    terminal.warn(report["warnings"])
     print(wording.summary(report))
     return report
 

@@ -6,14 +6,17 @@ import argparse
 import dataclasses
 import math
 import re
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Callable, Sequence
+from typing import TYPE_CHECKING, Any, Callable, Iterable, Iterator, Sequence
 
 from hstr_ros.errors import HstrError
 from hstr_ros.simulation.settings import LAYOUT_HELP, LAYOUTS, RigSettings
 
 if TYPE_CHECKING:
-    from hstr_ros import Fuser
+    from hstr_ros import Frame, Fuser
+    from hstr_ros.fusion.pipeline import Picture
+    from hstr_ros.recordings.bag.reader import Bag
     from hstr_ros.recordings.rig import SimulatedRig
 
 BAG_HELP = "a new bag: a folder, or a file that ends in .mcap, .db3 or .bag (ROS 1)"
@@ -24,7 +27,7 @@ def size(text: str) -> tuple[int, int]:
     """The argument type for WIDTHxHEIGHT."""
     match = re.fullmatch(r"([1-9]\d*)[x×]([1-9]\d*)", text.lower())
     if not match:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a size: write it as 672x380")
+        raise argparse.ArgumentTypeError(f"{text!r} is not a size: write it as 1920x1080")
     return int(match[1]), int(match[2])
 
 
@@ -48,14 +51,37 @@ def at_least(least: float, kind: type = float) -> Callable[[str], float]:
     return number
 
 
-def add_scale_option(parser: argparse._ActionsContainer, auto: bool = False) -> None:
-    def scale(text: str) -> float | str:
-        return text if auto and text == "auto" else at_least(1, int)(text)
+def or_auto(number: Callable[[str], float]) -> Callable[[str], float | str]:
+    def number_or_auto(text: str) -> float | str:
+        return text if text == "auto" else number(text)
 
+    return number_or_auto
+
+
+def share(text: str) -> float:
+    if not 0 <= float(text) <= 1:
+        raise argparse.ArgumentTypeError(f"{text} is out of range: use 0 to 1")
+    return float(text)
+
+
+def seconds(text: str) -> float:
+    """The argument type for 90, 1:30 or 0:01:30."""
+    parts = reversed(text.split(":"))
+    return sum(at_least(0)(part) * 60**place for place, part in enumerate(parts))
+
+
+def refuse(args: argparse.Namespace, names: str, purpose: str) -> None:
+    """Fail if one of these options was given, since it would have no effect."""
+    for name in names.split():
+        if vars(args)[name]:
+            raise HstrError(f"--{name.replace('_', '-')} is for {purpose}: leave it out")
+
+
+def add_scale_option(parser: argparse._ActionsContainer, auto: bool = False) -> None:
     follow = "; auto follows the reference, as the node does" * auto
     parser.add_argument(
         "--scale",
-        type=scale,
+        type=or_auto(at_least(1, int)) if auto else at_least(1, int),
         default=4,
         help=f"output pixels across one low pixel{follow} (default: %(default)s)",
     )
@@ -74,6 +100,20 @@ def add_model_options(
     )
     group.add_argument("--backend", default="auto", help="what runs it (default: %(default)s)")
     add_scale_option(group, auto=view)
+    group.add_argument(
+        "--effort",
+        type=or_auto(share),
+        default=1.0,
+        help="from 0, the quickest picture, to 1, the best; auto is the most that keeps the "
+        "camera's rate (default: %(default)s)",
+    )
+    group.add_argument(
+        "--max-age",
+        type=or_auto(at_least(0.001)),
+        default="auto",
+        metavar="SECONDS",
+        help="how far in time a reference may be from a frame (default: by the camera's period)",
+    )
     parser.set_defaults(max_output=None, roi=None, rig=None)
     if view:
         add = group.add_argument
@@ -98,23 +138,78 @@ def make_fuser(args: argparse.Namespace, cameras: Sequence[str] = ("reference",)
         scale=args.scale,
         max_output=args.max_output,
         roi=args.roi,
+        effort=effort(args),
+        max_age=args.max_age,
         rig=match_cameras(load_rig(args.rig), cameras) if args.rig else None,
     )
 
 
+def effort(args: argparse.Namespace) -> float:
+    """The effort to start with."""
+    return 1.0 if args.effort == "auto" else args.effort
+
+
+def fuse(
+    args: argparse.Namespace, pictures: Iterable[Picture], fuser: Fuser, rate: float
+) -> Iterator[tuple[Picture, Frame]]:
+    from hstr_ros.fusion.pipeline import fuse_pictures
+
+    return fuse_pictures(pictures, fuser, args.max_delay)
+
+
 def add_bag_options(parser: argparse.ArgumentParser, optional: bool = False) -> None:
-    """The bag to read, and the flags that choose its cameras."""
+    """The bag or the videos to read, and the flags that choose cameras and times in them."""
     parser.add_argument(
         "bag",
         nargs="?" if optional else None,
         type=Path,
-        metavar="BAG",
-        help="a ROS 2 bag's folder, or an .mcap, .db3 or .bag file",
+        metavar="SOURCE",
+        help="a bag (a ROS 2 folder, .mcap, .db3 or .bag), or the low camera's video or frames",
     )
-    add_camera_options(parser)
+    add_camera_options(parser, parser)
 
 
-def add_camera_options(parser: argparse._ActionsContainer) -> None:
+@contextmanager
+def open_source(args: argparse.Namespace) -> Iterator[Bag]:
+    """What `add_bag_options` names. It prints the offsets that it finds between videos."""
+    from hstr_ros.recordings.bag.reader import is_bag, open_bag
+    from hstr_ros.recordings.video import open_videos
+    from hstr_ros.recordings.video_bag import VideoBag
+
+    paths, start, end = [args.bag, *args.others], args.start, args.end
+    end = math.inf if end is None else end
+    if end <= start:
+        raise HstrError(f"--end is {end:g} s, which is not after the start: give a later time")
+    if not args.others:
+        if args.bag.suffix.lower() in MEDIA_SUFFIXES and args.bag.is_file():
+            raise HstrError(f"{args.bag} is one camera: name the sharp camera's video after it")
+        refuse(args, "offset rate", "videos and folders of frames")
+        with open_bag(args.bag, start, end) as bag:
+            yield bag
+        return
+    refuse(args, "low reference", "the topics of a bag")
+    if any(map(is_bag, paths)):
+        raise HstrError("a bag holds all the cameras: name one bag, or a video for each camera")
+    if len(args.offset) >= len(paths) or len(args.rate) > len(paths):
+        raise HstrError(
+            "give at most one --offset for each reference, and one --rate for each file"
+        )
+    videos = VideoBag(open_videos(paths, args.rate), args.offset, start, end)
+    for note in videos.notes:
+        print(note)
+    yield videos
+
+
+def add_camera_options(
+    command: argparse.ArgumentParser, parser: argparse._ActionsContainer
+) -> None:
+    command.add_argument(
+        "others",
+        nargs="*",
+        type=Path,
+        metavar="SHARP",
+        help="each reference camera's video or folder of frames",
+    )
     parser.add_argument("--low", metavar="TOPIC", help="the fast, coarse camera (default: found)")
     parser.add_argument(
         "--reference",
@@ -122,6 +217,26 @@ def add_camera_options(parser: argparse._ActionsContainer) -> None:
         default=[],
         metavar="TOPIC",
         help="the slow, sharp camera; repeat it for several (default: found)",
+    )
+    add = parser.add_argument
+    add("--start", type=seconds, default=0, metavar="S", help="begin this far in: 90, or 1:30")
+    add("--end", type=seconds, metavar="S", help="stop this far into the bag, or the low video")
+    add(
+        "--offset",
+        type=at_least(-1e9),
+        action="append",
+        default=[],
+        metavar="S",
+        help="seconds by which a sharp video started before the low one, negative if after; "
+        "repeat it for several (default: found from the pictures)",
+    )
+    add(
+        "--rate",
+        type=at_least(0.001),
+        action="append",
+        default=[],
+        metavar="HZ",
+        help="of the low camera's folder of frames; repeat it for the others (default: found)",
     )
 
 

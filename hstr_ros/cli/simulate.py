@@ -6,7 +6,7 @@ import argparse
 from collections import Counter
 from pathlib import Path
 
-from hstr_ros.cli import options
+from hstr_ros.cli import options, terminal
 
 FLIGHT_FRAMES = 300
 START = 1_700_000_000 * 10**9  # fixed, so that runs repeat; not zero, which ROS reads as unset
@@ -23,8 +23,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from tqdm import tqdm
-
     from hstr_ros.core.images import size_of
     from hstr_ros.outputs import new_output
     from hstr_ros.recordings.bag.writer import bag_writer, make_header
@@ -38,18 +36,16 @@ def run(args: argparse.Namespace) -> None:
     with new_output(args.out) as temporary, bag_writer(temporary) as bag:
         footage = open_footage(args.video, limit, args.size, args.seed)
         shots = rig.shots(footage.frames, args.rate or footage.rate)
-        with tqdm(shots, "simulating", footage.length, leave=False, unit="frame") as progress:
-            for shot in progress:
-                infos = rig.camera_infos(size_of(shot.truth))
-                for name, stamp, arrival, image in (
-                    *shot.arrived,
-                    Delivery("low", shot.stamp, shot.stamp, shot.low),
-                    Delivery("truth", shot.stamp, shot.stamp, shot.truth),
-                ):
-                    counts[name] += 1
-                    frame = f"{'low' if name == 'truth' else name}_optical_frame"
-                    header = make_header(_time(stamp), frame)
-                    bag.write_camera(_topic(name), _time(arrival), header, image, infos[name])
+        for shot in terminal.progress(shots, "simulating", footage.length):
+            infos = rig.camera_infos(size_of(shot.truth))
+            for name, stamp, arrival, image in (
+                *shot.arrived,
+                Delivery("low", shot.stamp, shot.stamp, shot.low),
+                Delivery("truth", shot.stamp, shot.stamp, shot.truth),
+            ):
+                counts[name] += 1
+                header = make_header(_time(stamp), f"{name.replace('truth', 'low')}_optical_frame")
+                bag.write_camera(_topic(name), _time(arrival), header, image, infos[name])
     print(f"Wrote {args.out}")
     for name, info in infos.items():
         print(f"  {_topic(name):<24}{counts[name]} at {info['width']}x{info['height']}")

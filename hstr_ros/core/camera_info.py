@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from types import SimpleNamespace
 from typing import Any, Sequence
 
 import numpy as np
@@ -10,6 +11,21 @@ import numpy as np
 from hstr_ros.core.images import Size, resize_matrix
 
 ASPECT_TOLERANCE = 0.02  # whole-pixel sizes change the aspect of a small image by this much
+
+
+def for_topic(info: Any, image_topic: str) -> Any:
+    """The info as it applies to that topic's images. `info` may be None.
+
+    A camera has one CameraInfo, whose K and D describe `image_raw`. Topics named `image_rect*` are
+    already undistorted, and the matrix P describes them.
+    """
+    if "/image_rect" not in f"/{image_topic}" or not _calibrated(info):
+        return info
+    k = np.reshape(info.p, (3, 4))[:, :3] if info.p[0] else info.k
+    names = "header", "width", "height", "binning_x", "binning_y", "roi", "p"
+    kept = {name: getattr(info, name) for name in names}
+    ideal = {"distortion_model": "plumb_bob", "d": [0.0] * 5, "r": _floats(np.eye(3))}
+    return SimpleNamespace(k=_floats(k), **ideal, **kept)
 
 
 def describes(info: Any, image_size: Size) -> bool:

@@ -15,7 +15,15 @@ REFERENCE_TOPIC = "/reference/image_raw"
 TRUTH_TOPIC = "/truth/image_raw"
 OUTPUT_TOPIC = "/hstr/image"
 STATUS_TOPIC = "/hstr/status"
-NOT_CAMERAS = (TRUTH_TOPIC, OUTPUT_TOPIC, "/hstr/preview", "/compressedDepth")
+NOT_CAMERAS = (
+    TRUTH_TOPIC,
+    OUTPUT_TOPIC,
+    "/hstr/preview",
+    "/hstr/confidence",
+    "/hstr/video",
+    "/compressedDepth",
+)
+TRANSPORTS = ("compressed", "ffmpeg", "foxglove", "h264", "h265")
 PROCESSED = ("image", "image_color", "image_mono", "image_rect", "image_rect_color")
 DEPTH_ENCODINGS = ("16UC1", "32FC1")
 FASTER = 1.2  # a smaller ratio of frame counts is two equal cameras, one of which lost frames
@@ -45,7 +53,7 @@ class Stream(NamedTuple):
 def raw_topic(topic: str) -> str:
     """The absolute name, without the transport's suffix."""
     topic = "/" + topic.strip("/")
-    return posixpath.dirname(topic) if topic.endswith("/compressed") else topic
+    return posixpath.dirname(topic) if posixpath.basename(topic) in TRANSPORTS else topic
 
 
 def info_topic(image_topic: str) -> str:

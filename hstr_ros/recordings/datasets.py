@@ -16,13 +16,14 @@ import numpy as np
 
 from hstr_ros.core.images import Size, size_of
 from hstr_ros.errors import HstrError
-from hstr_ros.recordings.video import FRAME_SUFFIXES, frame_files, natural_key, read_image
+from hstr_ros.recordings.photographs import FRAME_SUFFIXES, read_image
+from hstr_ros.recordings.video import frame_files, natural_key
 
 TRIPLET, SEPTUPLET = "Vimeo90K triplet", "Vimeo90K septuplet"
 VISDRONE, PAIRS, FOOTAGE = "VisDrone", "registered pairs", "footage"
 REALMCVSR, CAMERAFUSION = DUAL_CAMERA = "RealMCVSR", "CameraFusion"
 VISDRONE_SIZE = 672, 380
-VIDEO_SUFFIXES = (".mp4", ".mov", ".avi", ".mkv", ".webm", ".m4v")
+VIDEO_SUFFIXES = (".mp4", ".mov", ".avi", ".mkv", ".webm", ".m4v", ".ts", ".mts")
 _VIMEO = {"tri": (TRIPLET, 3), "sep": (SEPTUPLET, 7)}
 _TEST_FOLDERS = {"test", "val"}
 

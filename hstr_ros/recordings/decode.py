@@ -14,6 +14,7 @@ from PIL import Image
 
 from hstr_ros.core.images import MAX_PIXELS, check_size
 from hstr_ros.errors import HstrError
+from hstr_ros.recordings.levels import Levels
 
 
 class Packed(NamedTuple):
@@ -55,6 +56,7 @@ ALIASES = {
     "8uc3": "bgr8",
     "8uc4": "bgra8",
     "16uc1": "mono16",
+    "16uc3": "bgr16",
 }
 
 # Limited-range BT.601, as OpenCV uses for the subsampled YUV encodings.
@@ -70,10 +72,13 @@ def stamp_seconds(header: Any) -> float:
     return header.stamp.sec + header.stamp.nanosec * 1e-9
 
 
-def decode(message: Any) -> np.ndarray:
-    """The message's picture. Unpadded bgr8 shares the message's memory, and may be read-only."""
+def decode(message: Any, levels: Levels | None = None) -> np.ndarray:
+    """The message's picture. Unpadded bgr8 shares the message's memory, and may be read-only.
+
+    The 16-bit frames of one camera share their `levels`. `TopicDecoder` sees to that.
+    """
     if hasattr(message, "format"):
-        return decompress(bytes(message.data), message.format)
+        return decompress(bytes(message.data), message.format, levels)
     encoding = message.encoding.lower()
     encoding = ALIASES.get(encoding, encoding)
     if encoding not in PACKED and encoding not in PLANAR:
@@ -92,10 +97,10 @@ def decode(message: Any) -> np.ndarray:
         )
     if encoding in PLANAR:
         return _decode_planar(message, encoding)
-    return _decode_packed(message, PACKED[encoding])
+    return _decode_packed(message, PACKED[encoding], levels)
 
 
-def decompress(data: bytes, declared: str = "") -> np.ndarray:
+def decompress(data: bytes, declared: str = "", levels: Levels | None = None) -> np.ndarray:
     """The picture in an image file's bytes. `declared` is a CompressedImage's format field."""
     pixels = _pixels(data, _check_compressed(data, declared))
     channels = pixels.shape[2] if pixels.ndim == 3 else 1
@@ -110,7 +115,7 @@ def decompress(data: bytes, declared: str = "") -> np.ndarray:
     layout = PACKED.get(stored or (source if source.startswith("bayer") else ""))
     if layout is None or layout.channels != channels:
         layout = PACKED[ALIASES[f"8uc{channels}"]]
-    return _to_bgr(pixels, layout)
+    return _to_bgr(pixels, layout, levels)
 
 
 def _pixels(data: bytes, header: Image.Image) -> np.ndarray:
@@ -187,13 +192,13 @@ def _rows(message: Any, count: int, step: int, used: int) -> np.ndarray:
     return data[: count * step].reshape(count, step)
 
 
-def _decode_packed(message: Any, layout: Packed) -> np.ndarray:
+def _decode_packed(message: Any, layout: Packed, levels: Levels | None) -> np.ndarray:
     used = message.width * layout.channels * layout.sample_bytes
     samples = np.ascontiguousarray(_rows(message, message.height, message.step, used)[:, :used])
     if layout.sample_bytes == 2:
         samples = samples.view(">u2" if message.is_bigendian else "<u2")
         samples = samples.astype(np.uint16, copy=False)
-    return _to_bgr(samples.reshape(message.height, message.width, layout.channels), layout)
+    return _to_bgr(samples.reshape(message.height, message.width, layout.channels), layout, levels)
 
 
 def _decode_planar(message: Any, encoding: str) -> np.ndarray:
@@ -209,7 +214,7 @@ def _decode_planar(message: Any, encoding: str) -> np.ndarray:
     return cv2.cvtColor(rows[:, :width], code)
 
 
-def _to_bgr(pixels: np.ndarray, layout: Packed) -> np.ndarray:
+def _to_bgr(pixels: np.ndarray, layout: Packed, levels: Levels | None) -> np.ndarray:
     if pixels.dtype == np.uint16:
-        pixels = cv2.convertScaleAbs(pixels, alpha=255 / 65535)
+        pixels = (levels or Levels()).to_8_bits(pixels)
     return pixels if layout.to_bgr is None else cv2.cvtColor(pixels, layout.to_bgr)

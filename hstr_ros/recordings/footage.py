@@ -9,11 +9,11 @@ from typing import Iterator, NamedTuple
 import numpy as np
 
 from hstr_ros.core.images import Size, size_of
-from hstr_ros.recordings import video
 from hstr_ros.recordings.flight import DEFAULT_SIZE, Flight
+from hstr_ros.recordings.video import Video
 
 
-class Footage(NamedTuple):
+class SharpFrames(NamedTuple):
     frames: Iterator[np.ndarray]
     rate: float
     size: Size  # of the first frame
@@ -22,12 +22,13 @@ class Footage(NamedTuple):
 
 def open_footage(
     path: Path | None, limit: int | None, flight_size: Size | None = None, seed: int = 0
-) -> Footage:
+) -> SharpFrames:
     """At most `limit` frames from `path`, or from a generated flight if that is None."""
     if path is None:
         flight = Flight(flight_size or DEFAULT_SIZE, seed)
-        return Footage(itertools.islice(flight, limit), flight.rate, flight.size, limit)
-    frames = itertools.islice(video.read_frames(path), limit)
+        return SharpFrames(itertools.islice(flight, limit), flight.rate, flight.size, limit)
+    source = Video(path)
+    frames = (image for _, image in itertools.islice(source.read(), limit))
     first = next(frames)
-    length = min(filter(None, (limit, video.frame_count(path))), default=None)
-    return Footage(itertools.chain([first], frames), video.frame_rate(path), size_of(first), length)
+    length = min(filter(None, (limit, source.count)), default=None)
+    return SharpFrames(itertools.chain([first], frames), source.rate, size_of(first), length)

@@ -1,52 +1,127 @@
-"""Videos and folders of frames."""
+"""Videos and folders of frames, as pictures with stamps."""
 
 from __future__ import annotations
 
+import itertools
+import math
 import re
-from contextlib import contextmanager
 from pathlib import Path
-from typing import Callable, Iterator
+from typing import Iterator, Sequence
 
-import cv2
 import numpy as np
 
-from hstr_ros.core.images import Size, check_size, size_of
 from hstr_ros.errors import HstrError
-from hstr_ros.recordings.decode import decompress
+from hstr_ros.recordings.ffmpeg.files import VideoFile
+from hstr_ros.recordings.levels import Levels
+from hstr_ros.recordings.photographs import FRAME_SUFFIXES, read_image, time_taken
 
 DEFAULT_RATE = 30.0
-FRAME_SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".ppm", ".pgm")
-MAX_VIDEO_SIDE = 8190  # MPEG-4's
+
+
+class Video:
+    """A video file, or a folder of images in natural order. Stamps are seconds from its start.
+
+    A `rate` replaces the files' own times. `count` is the number of frames that the header
+    promises, or 0. `start_time` is that of a folder's first frame, on the folder's own clock.
+    """
+
+    def __init__(self, path: str | Path, rate: float | None = None) -> None:
+        self.path = path = Path(path)
+        if not path.exists():
+            raise HstrError(f"{path} does not exist: give a video, or a folder of frames")
+        self._source = FrameFolder(path, rate) if path.is_dir() else VideoFile(path)
+        self.count: int = self._source.count
+        self.rate = (path.is_file() and rate) or believable_rate(self._source.rate)
+        self.start_time: float = getattr(self._source, "start_time", 0.0)
+        self._speed = self.rate / believable_rate(self._source.rate) if path.is_file() else 1.0
+        self._read = 0  # the most frames that one pass has given
+
+    @property
+    def duration(self) -> float:
+        return self.count / self.rate
+
+    def read(
+        self, start: float = 0, end: float = math.inf, spacing: float = 0
+    ) -> Iterator[tuple[float, np.ndarray]]:
+        """Each stamp and BGR picture from `start` to before `end`, at least `spacing` apart."""
+        speed, count = self._speed, 0
+        frames = self._source.read(speed * start, speed * end, speed * spacing)
+        for count, (stamp, image) in enumerate(frames, 1):
+            self._read = max(self._read, count)
+            yield stamp / speed, image
+        if not count and start <= 0 < end:
+            cause = self._source.damage or "empty"
+            raise HstrError(f"{self.path} holds no readable frame, since it is {cause}")
+
+    def warnings(self) -> list[str]:
+        """What was wrong with the part that has been read."""
+        expected = f" of {self.count}" * (self.count > self._read)
+        text = f"{self.path} is {self._source.damage}: {self._read}{expected} frames were read"
+        return [text] if self._source.damage else []
+
+
+def open_videos(paths: Sequence[Path], rates: Sequence[float] = ()) -> list[Video]:
+    """The low camera's, then the references'. `rates` are for the first so many of them.
+
+    A reference folder that has no times of its own is taken to last as long as the low camera,
+    if it is numbered in a row, and otherwise to share the low camera's numbers.
+    """
+    videos = [Video(path, rate) for path, rate in itertools.zip_longest(paths, rates)]
+    low = videos[0]
+    for index in range(max(len(rates), 1), len(videos)):
+        folder = videos[index]._source
+        if isinstance(folder, FrameFolder) and not folder.has_own_times:
+            in_a_row = np.ptp(folder.numbers) < folder.count
+            every = max(round((low.count - 0.5) / (folder.count - 0.5)), 1) if in_a_row else 1
+            videos[index] = Video(paths[index], low.rate / every)
+            if every > 1:  # its numbers say nothing of the low camera's
+                videos[index].start_time = low.start_time
+    return videos
+
+
+class FrameFolder:
+    """Times come from names that are timestamps, or EXIF dates, or else frame numbers and a rate.
+
+    That rate is the one given, the one in `rate.txt` in or beside the folder, or 30.
+    """
+
+    def __init__(self, path: Path, rate: float | None) -> None:
+        self._files, self.damage = frame_files(path), ""
+        self.count, numbers = len(self._files), frame_numbers(self._files)
+        times = None if rate else _own_times(self._files, numbers)
+        self.has_own_times = times is not None or (path / "rate.txt").is_file()
+        self.numbers = numbers if numbers[-1] < 1e9 else np.arange(self.count)
+        if times is None:
+            times = self.numbers / (rate or _noted_rate(path) or DEFAULT_RATE)
+        self.start_time, self._stamps = float(times[0]), (times - times[0]).tolist()
+        self.rate = (self.count - 1) / self._stamps[-1] if self.count > 1 else rate or 0
+
+    def read(self, start: float, end: float, spacing: float) -> Iterator[tuple[float, np.ndarray]]:
+        levels = Levels()
+        for stamp, file in zip(self._stamps, self._files):
+            if start - 1e-6 <= stamp < end - 1e-6:
+                try:
+                    yield stamp, read_image(file, levels)
+                    start = stamp + spacing
+                except HstrError as error:
+                    self.damage = f"damaged ({error})"
 
 
 def read_frames(path: str | Path) -> Iterator[np.ndarray]:
-    """The BGR frames of a video, or of a folder's images in natural order, one at a time."""
-    path = Path(path)
-    if path.is_dir():
-        return map(read_image, frame_files(path))
-    with _capture(path):  # fail now, not at the first frame
-        return _video_frames(path)
+    """The pictures alone. A file that is no video is refused at once, not at the first frame."""
+    return (image for _, image in Video(path).read())
 
 
 def frame_rate(path: str | Path) -> float:
-    """Frames a second: 30 for a folder, and for a video that gives no believable rate."""
-    if Path(path).is_dir():
-        return DEFAULT_RATE
-    with _capture(Path(path)) as capture:
-        return believable_rate(capture.get(cv2.CAP_PROP_FPS))
+    return Video(path).rate
+
+
+def frame_count(path: str | Path) -> int | None:
+    return Video(path).count or None
 
 
 def believable_rate(rate: float) -> float:
     return rate if 0.01 <= rate <= 1000 else DEFAULT_RATE
-
-
-def frame_count(path: str | Path) -> int | None:
-    """The number of frames, as far as a video's header knows it."""
-    if Path(path).is_dir():
-        return len(frame_files(Path(path)))
-    with _capture(Path(path)) as capture:
-        count = int(capture.get(cv2.CAP_PROP_FRAME_COUNT))
-    return count if count > 0 else None
 
 
 def frame_files(folder: Path) -> list[Path]:
@@ -61,82 +136,34 @@ def frame_files(folder: Path) -> list[Path]:
     return sorted(files, key=natural_key)
 
 
-def natural_key(file: Path) -> tuple[list[int | str], str]:
-    parts = re.split(r"(\d+)", file.name)
-    return [int(part) if index % 2 else part for index, part in enumerate(parts)], file.name
+def natural_key(file: Path) -> tuple[list[float | str], str]:
+    parts = re.split(r"(\d{9,}\.\d+|\d+)", file.name)
+    return [float(part) if index % 2 else part for index, part in enumerate(parts)], file.name
 
 
-def read_image(path: Path) -> np.ndarray:
-    try:
-        return decompress(path.read_bytes())
-    except HstrError as error:
-        raise HstrError(f"{path}: {error}") from None
+def frame_numbers(files: Sequence[Path]) -> np.ndarray:
+    """The number in each name, if the names differ in one rising number. Otherwise 0, 1, 2..."""
+    keys = [natural_key(file)[0][1::2] for file in files]
+    columns = [each for each in zip(*keys) if len(set(each)) > 1]
+    if len(columns) == 1 and len(set(map(len, keys))) == 1 and len(set(columns[0])) == len(files):
+        return np.sort(columns[0])
+    return np.arange(len(files))
 
 
-@contextmanager
-def video_writer(path: Path, rate: float) -> Iterator[Callable[[np.ndarray], None]]:
-    """Yield a function that appends a frame to an MP4 file. The first frame sets the size."""
-    writer = cv2.VideoWriter()
-    size: Size = (0, 0)
-    count = 0
-
-    def write(image: np.ndarray) -> None:
-        nonlocal size, count
-        if not count:
-            size = size_of(image)
-        elif size_of(image) != size:
-            image = cv2.resize(image, size, interpolation=cv2.INTER_AREA)
-        if size[0] % 2 or size[1] % 2:  # the codec would cut the odd row or column off
-            image = cv2.copyMakeBorder(image, 0, size[1] % 2, 0, size[0] % 2, cv2.BORDER_REPLICATE)
-        if not count:
-            codec = cv2.VideoWriter.fourcc(*"mp4v")
-            # MPEG-4 keeps the rate as a 16-bit fraction.
-            if not writer.open(
-                str(path), codec, round(rate, 2 if rate < 600 else 0), size_of(image)
-            ):
-                raise HstrError(
-                    f"cannot write a {size[0]}x{size[1]} video: it needs an OpenCV with FFmpeg, "
-                    f"and at most {MAX_VIDEO_SIDE} pixels a side"
-                )
-        writer.write(image)
-        count += 1
-
-    try:
-        yield write
-    finally:
-        writer.release()
-    # OpenCV reports no failed write.
-    if count and _stored_frames(path) != count:
-        raise HstrError(f"{path.name} was not written in full: check the free space on the disk")
+def _own_times(files: Sequence[Path], numbers: np.ndarray) -> np.ndarray | None:
+    if numbers[0] >= 1e9:  # Unix time in seconds, milliseconds, microseconds or nanoseconds
+        times = numbers / 1000 ** int(math.log(numbers[0] / 1e9, 1000))
+    else:
+        times = np.array([time_taken(f) for f in files] if time_taken(files[0]) else [None], float)
+    steps = np.diff(times)
+    return times if steps.size and steps.min() >= 1e-3 else None
 
 
-def _stored_frames(path: Path) -> int | None:
-    try:
-        return frame_count(path)
-    except HstrError:
-        return None
-
-
-@contextmanager
-def _capture(path: Path) -> Iterator[cv2.VideoCapture]:
-    if not path.is_file():
-        raise HstrError(f"{path} does not exist: give a video, or a folder of frames")
-    capture = cv2.VideoCapture(str(path.resolve()))  # absolute, so never taken for an address
-    try:
-        if not capture.isOpened():
-            raise HstrError(f"{path} is not a readable video: convert it to MP4, or to frames")
-        width, height = map(capture.get, (cv2.CAP_PROP_FRAME_WIDTH, cv2.CAP_PROP_FRAME_HEIGHT))
-        check_size((int(width), int(height)), str(path))
-        yield capture
-    finally:
-        capture.release()
-
-
-def _video_frames(path: Path) -> Iterator[np.ndarray]:
-    with _capture(path) as capture:
-        found, frame = capture.read()
-        if not found:
-            raise HstrError(f"{path} holds no readable frame: convert it to MP4, or to frames")
-        while found:
-            yield frame
-            found, frame = capture.read()
+def _noted_rate(folder: Path) -> float | None:
+    for file in folder / "rate.txt", folder.resolve().parent / "rate.txt":
+        if file.is_file():
+            text = file.read_text("utf-8-sig", "replace").strip()
+            if not re.fullmatch(r"\d+(\.\d+)?", text) or not float(text):
+                raise HstrError(f"{file} holds no frame rate: write one number in it, such as 30")
+            return float(text)
+    return None

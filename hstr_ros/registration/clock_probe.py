@@ -15,10 +15,7 @@ from hstr_ros.core.images import Size, resize_matrix, size_of
 from hstr_ros.registration.align import motion, slopes_of
 
 REACH = 1.15  # seconds either way
-NEAR, STRIDE = (
-    0.09,
-    0.06,
-)  # seconds: every frame this near is tried, and frames this far apart beyond
+NEAR, STRIDE = 0.09, 0.06  # seconds: every frame this near is tried, and beyond it one a stride
 OVERLAP_AREA, LOW_AREA = 4500, 20_000  # most pixels in a thumbnail
 MIN_AREA = 300
 RIM = 3  # pixels of a pattern that its edge spoils
@@ -107,13 +104,13 @@ class Probe:
         sample = self._sample(low, translation(*first))
         self.samples += [sample] if sample else []
 
-    def extend(self, lows: Sequence[CameraFrame], reach: float) -> None:
+    def extend(self, lows: Sequence[CameraFrame], reach: float, stride: float = STRIDE) -> None:
         """Go on outwards, as far as there are low frames that show the same ground."""
         for way, end in (-1, -1), (1, 0):
             for low in lows[::way]:
                 last = self.samples[end]
                 step, away = last.offset - self.stamp + low.stamp, abs(low.stamp - self._start)
-                if not self._open[way] or way * step < (0.008 if away < NEAR else STRIDE):
+                if not self._open[way] or way * step < max(0.008, stride * (away >= NEAR)):
                     continue
                 if away > reach:
                     break
@@ -125,6 +122,12 @@ class Probe:
                 if sample:
                     self.samples.insert(0 if way > 0 else len(self.samples), sample)
                 self._open[way] = sample is not None
+
+    def misfit(self, low: CameraFrame, matrix: np.ndarray) -> float:
+        """The share of the pattern that another probe's `matrix` leaves unexplained."""
+        view, inside = self._warp(self._thumbnails(low, self._size), matrix)
+        ours, theirs = (cv2.norm(each, cv2.NORM_L2, inside) for each in (self._template, view))
+        return 1 - float(np.vdot(self._template * inside, view)) / (ours * theirs + 1e-6)
 
     def _sample(
         self, low: CameraFrame, guess: np.ndarray, last: Sample | None = None

@@ -12,8 +12,8 @@ from typing import Iterable, Iterator
 import cv2
 
 from hstr_ros.core.frames import CameraFrame, History
-from hstr_ros.evaluation.flight.tallies import Gaps, Reasons, Series
 from hstr_ros.evaluation.holdout import Truth
+from hstr_ros.evaluation.tallies import Gaps, Reasons, Series
 from hstr_ros.evaluation.validator import Examiner
 from hstr_ros.fusion.pipeline import Picture
 from hstr_ros.fusion.timeline import Entry, Timeline

@@ -10,8 +10,8 @@ import numpy as np
 from hstr_ros.evaluation.flight import BICUBIC, FUSED
 from hstr_ros.evaluation.flight.gallery import Example, Gallery
 from hstr_ros.evaluation.flight.pairing import Step
-from hstr_ros.evaluation.flight.tallies import Bins, Series, Values
 from hstr_ros.evaluation.metrics import psnr, ssim
+from hstr_ros.evaluation.tallies import Bins, Series, Values
 from hstr_ros.fusion.fuser import Frame
 
 

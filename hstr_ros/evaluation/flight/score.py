@@ -14,10 +14,10 @@ from hstr_ros.evaluation.flight.objects import Objects
 from hstr_ros.evaluation.flight.pairing import Pairing, Step
 from hstr_ros.evaluation.flight.quality import Quality
 from hstr_ros.evaluation.flight.streams import Alone, Exam, SparseExam, Stream, folds, play
-from hstr_ros.evaluation.flight.tallies import Reasons, Series, Values
 from hstr_ros.evaluation.flight.truth_topic import TruthTopic
 from hstr_ros.evaluation.holdout import MIN_PIXELS, shown
 from hstr_ros.evaluation.metrics import SSIM_WINDOW
+from hstr_ros.evaluation.tallies import Reasons, Series, Values
 from hstr_ros.fusion.fuser import Frame, Fuser
 from hstr_ros.recordings.recording import Recording
 

@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
-from typing import Iterator
-
 import numpy as np
 
 from hstr_ros.core.frames import SAME_TIME
 from hstr_ros.errors import HstrError
 from hstr_ros.fusion.pipeline import Picture
-from hstr_ros.recordings.bag.reader import Bag
 from hstr_ros.recordings.cameras import TRUTH_TOPIC, raw_topic
-from hstr_ros.recordings.decode import decode, stamp_seconds
+from hstr_ros.recordings.decode import stamp_seconds
 from hstr_ros.recordings.recording import Recording
 
 _APART = 2 * 10**9  # nanoseconds, at most, between the recording of a low frame and its truth
@@ -34,8 +30,11 @@ def find_truth(recording: Recording, topic: str | None) -> str | None:
 
 
 class TruthTopic:
-    def __init__(self, bag: Bag, topic: str) -> None:
-        self._truths = self._read(bag, topic)
+    def __init__(self, recording: Recording, topic: str) -> None:
+        self._truths = (
+            (origin.time, stamp_seconds(origin.header), image)
+            for _, origin, image in recording.decode([topic], {})
+        )
         self._next = next(self._truths, None)
 
     def of(self, low: Picture) -> np.ndarray | None:
@@ -49,10 +48,3 @@ class TruthTopic:
             if abs(its_stamp - stamp) <= SAME_TIME:
                 return image
         return None
-
-    @staticmethod
-    def _read(bag: Bag, topic: str) -> Iterator[tuple[int, float, np.ndarray]]:
-        for record in bag.records([topic]):
-            with suppress(HstrError):
-                message = bag.message(record)
-                yield record.time, stamp_seconds(message.header), decode(message)

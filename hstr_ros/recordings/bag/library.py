@@ -14,6 +14,9 @@ IMAGE = "sensor_msgs/msg/Image"
 COMPRESSED_IMAGE = "sensor_msgs/msg/CompressedImage"
 CAMERA_INFO = "sensor_msgs/msg/CameraInfo"
 FUSION_STATUS = "hstr_ros/msg/FusionStatus"
+FFMPEG_PACKET = "ffmpeg_image_transport_msgs/msg/FFMPEGPacket"
+COMPRESSED_VIDEO = "foxglove_msgs/msg/CompressedVideo"
+PICTURE_TYPES = IMAGE, COMPRESSED_IMAGE, FFMPEG_PACKET, COMPRESSED_VIDEO
 
 # A wheel has no msg/ folder. A test holds this equal to msg/FusionStatus.msg.
 FUSION_STATUS_DEFINITION = """
@@ -24,6 +27,13 @@ float64 reference_age
 float32 coverage
 float64 latency
 """
+DEFINITIONS = {
+    FUSION_STATUS: FUSION_STATUS_DEFINITION,
+    FFMPEG_PACKET: "std_msgs/Header header\nint32 width\nint32 height\nstring encoding\n"
+    "uint64 pts\nuint8 flags\nbool is_bigendian\nuint8[] data",
+    COMPRESSED_VIDEO: "builtin_interfaces/Time timestamp\nstring frame_id\nuint8[] data\n"
+    "string format",
+}
 
 
 class BagPath(PosixPath):
@@ -44,5 +54,6 @@ def typestore(ros1: bool = False) -> Any:
     from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 
     store = get_typestore(Stores.ROS1_NOETIC if ros1 else Stores.ROS2_JAZZY)
-    store.register(get_types_from_msg(FUSION_STATUS_DEFINITION, FUSION_STATUS))
+    for name, definition in DEFINITIONS.items():
+        store.register(get_types_from_msg(definition, name))
     return store

@@ -13,7 +13,7 @@ from hstr_ros.recordings.bag.storage import (
     Channel,
     Chunk,
     ChunkedStorage,
-    Entry,
+    IndexEntry,
     is_whole,
 )
 
@@ -23,7 +23,7 @@ NAMES = 4096  # bytes at a record's start that hold all the names we need
 
 
 class Mcap(ChunkedStorage):
-    def scan(self) -> Iterator[Entry]:
+    def scan(self) -> Iterator[IndexEntry]:
         self._schemas: dict[int, str] = {}
         self._reached = 0
         for kind, start, end in _records(self.data, len(MAGIC), len(self.data)):
@@ -43,7 +43,7 @@ class Mcap(ChunkedStorage):
                 self._reached = end
         self.lose_end(self._reached)
 
-    def _chunk(self, start: int, end: int) -> Iterator[Entry]:
+    def _chunk(self, start: int, end: int) -> Iterator[IndexEntry]:
         head = self.data[start : start + 64]
         size, checksum = struct.unpack_from("<QI", head, 16)
         codec, after = _text(head, 28)
@@ -60,13 +60,15 @@ class Mcap(ChunkedStorage):
             if record[2] <= end:
                 yield from self._record(inner, block, *record)
 
-    def _record(self, data: Bytes, block: int, kind: int, start: int, end: int) -> Iterator[Entry]:
+    def _record(
+        self, data: Bytes, block: int, kind: int, start: int, end: int
+    ) -> Iterator[IndexEntry]:
         if not is_whole(data, end):
             return
         if kind == MESSAGE:
             channel, time = struct.unpack("<H4xQ8x", data[start : min(end, start + 22)])
             self._reached = self._reached if block else end
-            yield Entry(channel, time, next(self._places), block, start + 22, end - start - 22)
+            yield IndexEntry(channel, time, next(self._places), block, start + 22, end - start - 22)
         elif kind == SCHEMA:
             head = data[start : start + NAMES]
             self._schemas[struct.unpack_from("<H", head)[0]] = _text(head, 2)[0]

@@ -12,7 +12,7 @@ from hstr_ros.recordings.bag.storage import (
     Channel,
     Chunk,
     ChunkedStorage,
-    Entry,
+    IndexEntry,
     is_whole,
 )
 
@@ -22,13 +22,13 @@ MAX_HEADER = 1 << 20  # a connection's holds the message's definition
 
 
 class Ros1(ChunkedStorage):
-    def scan(self) -> Iterator[Entry]:
+    def scan(self) -> Iterator[IndexEntry]:
         self._reached = self._index = 0
         yield from self._walk(self.data, 0, len(MAGIC))
         if not 0 < self._index <= self._reached == len(self.data):
             self.lose_end(self._reached)
 
-    def _walk(self, data: Bytes, block: int, position: int) -> Iterator[Entry]:
+    def _walk(self, data: Bytes, block: int, position: int) -> Iterator[IndexEntry]:
         while position < len(data):
             try:
                 start = position + 8 + _number(data[position : position + 4])
@@ -49,7 +49,7 @@ class Ros1(ChunkedStorage):
             if not block and is_whole(data, position):
                 self._reached = position
 
-    def _chunk(self, fields: dict[str, bytes], start: int, end: int) -> Iterator[Entry]:
+    def _chunk(self, fields: dict[str, bytes], start: int, end: int) -> Iterator[IndexEntry]:
         size, codec = _number(fields["size"]), fields["compression"].decode(errors="replace")
         whole = bool(size) and is_whole(self.data, end)
         try:
@@ -64,11 +64,11 @@ class Ros1(ChunkedStorage):
 
     def _record(
         self, data: Bytes, block: int, fields: dict[str, bytes], start: int, end: int
-    ) -> Iterator[Entry]:
+    ) -> Iterator[IndexEntry]:
         if fields["op"] == MESSAGE:
             seconds, nanoseconds = struct.unpack("<II", fields["time"])
             time = seconds * 10**9 + nanoseconds
-            yield Entry(
+            yield IndexEntry(
                 _number(fields["conn"]), time, next(self._places), block, start, end - start
             )
         elif fields["op"] == CONNECTION:

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Iterator
 
 from hstr_ros.errors import HstrError
-from hstr_ros.recordings.bag.storage import MAX_BYTES, Channel, Entry, FileBytes, Storage
+from hstr_ros.recordings.bag.storage import MAX_BYTES, Channel, FileBytes, IndexEntry, Storage
 
 MAGIC = b"SQLite format 3\0"
 TABLE_LEAF = b"\x0d"
@@ -41,17 +41,17 @@ class Database(Storage):
             self.channels[number] = Channel(str(topic), str(kind))
         self._database.execute("SELECT sum(length(data)) FROM messages").fetchone()  # all there?
 
-    def scan(self) -> Iterator[Entry]:
+    def scan(self) -> Iterator[IndexEntry]:
         query = (
             "SELECT topic_id, timestamp, id, 0, 0, length(data) FROM messages "
             "WHERE typeof(timestamp) = 'integer' AND typeof(data) = 'blob'"
         )
         try:
-            yield from map(Entry._make, self._database.execute(query))
+            yield from map(IndexEntry._make, self._database.execute(query))
         except (sqlite3.Error, UnicodeDecodeError) as error:
             self.lose(f"the rest of it is left out ({error})")
 
-    def read(self, entry: Entry) -> bytes:
+    def read(self, entry: IndexEntry) -> bytes:
         try:
             query = "SELECT data FROM messages WHERE id = ?"
             ((data,),) = self._database.execute(query, [entry.place])
@@ -82,13 +82,13 @@ class Pages(Storage):
             if number and salt in (self._log[16:24], bytes(8)):  # any other is an older log's
                 self._logged[number] = at + 24
 
-    def scan(self) -> Iterator[Entry]:
+    def scan(self) -> Iterator[IndexEntry]:
         self.lose("it was not closed, as after a power loss: every whole message is read")
         stored = range(1, len(self.data) // self._size + 2)
         for number in itertools.chain(stored, (n for n in self._logged if n not in stored)):
             yield from self._rows(number)
 
-    def read(self, entry: Entry) -> bytes:
+    def read(self, entry: IndexEntry) -> bytes:
         payload = b"".join(self._payload(self._page(entry.block), entry.start))
         return payload[len(payload) - entry.size :]
 
@@ -101,7 +101,7 @@ class Pages(Storage):
             return self._log[self._logged[number] : self._logged[number] + self._size]
         return self.data[(number - 1) * self._size : number * self._size] if number else b""
 
-    def _rows(self, number: int) -> Iterator[Entry]:
+    def _rows(self, number: int) -> Iterator[IndexEntry]:
         page = self._page(number)
         if page[:1] != TABLE_LEAF:
             return
@@ -111,7 +111,7 @@ class Pages(Storage):
             except (IndexError, ValueError):
                 self.lose("a message that is cut off is left out")
 
-    def _row(self, number: int, page: bytes, cell: int) -> Iterator[Entry]:
+    def _row(self, number: int, page: bytes, cell: int) -> Iterator[IndexEntry]:
         size, after = _varint(page, cell)
         row, _ = _varint(page, after)
         pieces = self._payload(page, cell)
@@ -134,7 +134,7 @@ class Pages(Storage):
             if width <= MAX_BYTES:
                 sum(map(len, pieces))  # raises unless all are there
             topic, time = (int.from_bytes(value, "big", signed=True) for value in values[:2])
-            yield Entry(topic, time, row, number, cell, width)
+            yield IndexEntry(topic, time, row, number, cell, width)
 
     def _payload(self, page: bytes, cell: int) -> Iterator[bytes]:
         """A cell's bytes: those on its own page, then those on each overflow page."""

@@ -29,7 +29,7 @@ class Channel(NamedTuple):
     ros1: bool = False
 
 
-class Entry(NamedTuple):
+class IndexEntry(NamedTuple):
     """Where a message lies. Only its Storage knows what `block` and `start` count."""
 
     channel: int
@@ -74,10 +74,10 @@ class Storage:
         self.channels: dict[int, Channel] = {}
         self.losses: Counter[str] = Counter()  # what went wrong, and how often
 
-    def scan(self) -> Iterator[Entry]:
+    def scan(self) -> Iterator[IndexEntry]:
         raise NotImplementedError
 
-    def read(self, entry: Entry) -> bytes:
+    def read(self, entry: IndexEntry) -> bytes:
         raise NotImplementedError
 
     def close(self) -> None:
@@ -96,7 +96,7 @@ class ChunkedStorage(Storage):
         self._places = itertools.count()
         self._cache = cache  # one for all of a bag's files
 
-    def read(self, entry: Entry) -> bytes:
+    def read(self, entry: IndexEntry) -> bytes:
         data = self._expanded(entry.block) if entry.block else self.data
         return data[entry.start : entry.start + entry.size]
 
