@@ -9,7 +9,8 @@
     weights: ""              # empty for the shipped weights
     backend: auto            # the fastest that works here
     rig: ""                  # a file from `hstr adapt`, so that fusion starts on the first frame
-    scale: auto              # as far as the reference resolves; or 2 to 4 times the low size
+    effort: auto             # the most that keeps the camera's rate; or 0 (quickest) to 1 (best)
+    scale: auto              # the most that the reference resolves and that is in time; or 2 to 4
     max_output: [0, 0]       # the output's greatest width and height; all 0 for no bound
     roi: [0, 0, 0, 0]        # x, y, width and height in low pixels; all 0 for the whole frame
     max_delay: 0.0           # seconds to wait for a later reference: sharper, but late

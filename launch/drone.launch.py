@@ -34,8 +34,8 @@ ARGUMENTS = {
 }
 # Any parameter may be given as an argument; these are listed. Left empty, the file decides.
 PARAMETERS = (
-    "references image_transport model weights backend rig scale max_output roi max_delay video"
-    " detector detector_classes"
+    "references image_transport model weights backend rig effort scale max_output roi max_delay"
+    " video detector detector_classes"
 )
 ARGUMENTS.update((name, ("", SETTINGS[name].description)) for name in PARAMETERS.split())
 STARTING = 30  # seconds

@@ -25,7 +25,7 @@ def lows_of(entries):
 
 
 @given(st.lists(st.tuples(st.booleans(), st.floats(-9, 9) | st.just(0), st.floats(0, 9))), delays)
-def test_whatever_the_stamps_each_low_frame_comes_out_once_and_laps_only_rise(events, max_delay):
+def test_whatever_the_stamps_each_low_frame_comes_out_once_and_epochs_only_rise(events, max_delay):
     timeline, entries = Timeline(max_delay), []
     for number, (is_low, stamp, arrival) in enumerate(events):
         due = timeline.add(None if is_low else "sharp", stamp, arrival, number)
@@ -33,29 +33,29 @@ def test_whatever_the_stamps_each_low_frame_comes_out_once_and_laps_only_rise(ev
         entries += due
     entries += timeline.flush()
     assert [each.item for each in lows_of(entries)] == [n for n, e in enumerate(events) if e[0]]
-    assert [each.lap for each in entries] == sorted(each.lap for each in entries)
+    assert [each.epoch for each in entries] == sorted(each.epoch for each in entries)
 
 
 @given(st.integers(1, 38), st.floats(0.6, 2e9), st.sampled_from([-1, 1]), delays, st.booleans())
 def test_one_wild_stamp_costs_one_frame(index, error, sign, max_delay, low_first):
     stamps = [*GOOD[:index], GOOD[index] + sign * error + 1e-3, *GOOD[index + 1 :]]
     lows = lows_of(play(stamps, GOOD, max_delay, low_first))
-    assert [each.item for each in lows if each.doubt] == [index]
-    assert [each.time for each in lows] == stamps and {each.lap for each in lows} == {0}
+    assert [each.item for each in lows if each.invalid] == [index]
+    assert [each.time for each in lows] == stamps and {each.epoch for each in lows} == {0}
 
 
 def test_a_wild_first_stamp_is_left_behind():
     entries = play([EPOCH + 3600, *GOOD[1:]])
-    assert [(e.camera, e.item) for e in entries if e.lap == 1][:2] == [("sharp", 0), (None, 2)]
+    assert [(e.camera, e.item) for e in entries if e.epoch == 1][:2] == [("sharp", 0), (None, 2)]
 
 
 @given(st.sampled_from([8, 20, 40]), delays, st.booleans())
 def test_each_pass_of_a_loop_is_like_the_first(length, max_delay, low_first):
     entries = play(GOOD[:length] * 3, GOOD[:length] * 3, max_delay, low_first)
-    for lap in range(3):
-        lows = [each for each in lows_of(entries) if each.lap == lap]
-        assert [(each.time, each.doubt) for each in lows] == [(t, "") for t in GOOD[:length]]
-        references = {each.time for each in entries if each.camera and each.lap == lap}
+    for epoch in range(3):
+        lows = [each for each in lows_of(entries) if each.epoch == epoch]
+        assert [(each.time, each.invalid) for each in lows] == [(t, "") for t in GOOD[:length]]
+        references = {each.time for each in entries if each.camera and each.epoch == epoch}
         assert references == set(GOOD[:length:4])
 
 
@@ -63,8 +63,8 @@ def test_each_pass_of_a_loop_is_like_the_first(length, max_delay, low_first):
 def test_a_jump_of_both_clocks_costs_one_frame(jump, index):
     stamps = [stamp + jump * (n >= index) for n, stamp in enumerate(GOOD)]
     lows = lows_of(play(stamps, stamps))
-    assert [each.item for each in lows if each.doubt] == [index]
-    assert lows[-1].lap == (jump < 0) and lows[-1].time == stamps[-1]
+    assert [each.item for each in lows if each.invalid] == [index]
+    assert lows[-1].epoch == (jump < 0) and lows[-1].time == stamps[-1]
 
 
 @pytest.mark.parametrize(
@@ -81,7 +81,7 @@ def test_times_of_arrival_stand_in_for_stamps_that_stand_still(lows, references)
 def test_after_a_pause_of_simulated_time_the_stamps_count_again():
     stamps = GOOD[:9] + [GOOD[8]] * 30 + GOOD[9:]
     lows = lows_of(play(stamps, stamps))
-    assert [each.time for each in lows[39:]] == GOOD[9:] and not any(e.doubt for e in lows)
+    assert [each.time for each in lows[39:]] == GOOD[9:] and not any(e.invalid for e in lows)
 
 
 def test_frames_out_of_order_or_after_a_silence_keep_their_stamps():

@@ -15,20 +15,19 @@ GONE = 2.5  # seconds without a reference, after which its camera is not waited 
 
 
 class LookAhead(Generic[Item]):
-    """A queue that runs on stamps alone, so a bag and a flight give the same order."""
+    """A queue that runs on stamps alone, so a bag and a flight give the same order.
+
+    Use a new one when time goes back, as `Timeline` does.
+    """
 
     def __init__(self, max_delay: float) -> None:
         if not 0 <= max_delay < math.inf:
             raise HstrError(f"max_delay is {max_delay}: give a number of seconds, 0 or more")
         self.max_delay = max_delay
         self._held: deque[tuple[float, Item]] = deque()
-        self._due: list[Item] = []
         self._references: dict[str, float] = {}
 
     def add_low(self, stamp: float, item: Item) -> None:
-        if self._held and stamp < self._held[-1][0]:  # time went back: their wait is over
-            self._due = self.flush()
-            self._references.clear()
         self._held.append((stamp, item))
 
     def add_reference(self, stamp: float, camera: str = "reference") -> None:
@@ -36,7 +35,7 @@ class LookAhead(Generic[Item]):
 
     def ready(self) -> list[Item]:
         """The items that have a later reference from each camera, or have waited long enough."""
-        due, self._due = self._due, []
+        due = []
         if self._held:
             now = self._held[-1][0]
             live = (stamp for stamp in self._references.values() if stamp > now - GONE)
@@ -46,6 +45,6 @@ class LookAhead(Generic[Item]):
         return due
 
     def flush(self) -> list[Item]:
-        rest, self._due = self._due + [item for _, item in self._held], []
+        rest = [item for _, item in self._held]
         self._held.clear()
         return rest

@@ -1,8 +1,8 @@
-"""Where each frame lies in time, whatever its stamp says, and the order to fuse them in.
+"""The stamp filter: each frame's time, whatever its stamp says, and the order to fuse them in.
 
-While stamps make sense, a frame's time is its stamp. Stamps that stand still give way to the times
-of arrival. A stamp that leaps is doubted until the next frame bears it out, so one wild stamp costs
-one frame. When time does go back, as in a looping bag, a new lap starts.
+Normally a frame's time is its stamp. While stamps stand still, times of arrival replace them. A
+stamp that leaps is invalid unless the next frame confirms it, so one wild stamp costs one frame.
+When time really goes back, as in a looping bag, a new epoch starts.
 """
 
 from __future__ import annotations
@@ -17,11 +17,21 @@ UNSET = 10.0  # seconds of low stamps, after which a reference stamped zero was 
 
 
 class Entry(NamedTuple):
+    """An item with its place in time."""
+
     item: Any
     camera: str | None  # None for the low camera
     time: float
-    lap: int  # nothing of an earlier lap applies to it
-    doubt: str = ""  # why it has no place in time, and so cannot be fused
+    epoch: int  # nothing of an earlier epoch applies to it
+    invalid: str = ""  # why its stamp is invalid, so that it cannot be fused
+
+    @property
+    def lap(self) -> int:
+        return self.epoch
+
+    @property
+    def doubt(self) -> str:
+        return self.invalid
 
 
 class _Reference(NamedTuple):
@@ -41,12 +51,12 @@ class Timeline:
         self.waiting: LookAhead[Entry] = LookAhead(max_delay)
         self.offsets: dict[str, float] = {}  # seconds by which each camera's stamps are ahead
         self.faults: Counter[str] = Counter()  # unstamped, out_of_order, leaps and restarts
-        self.lap = 0
+        self.epoch = 0
         self._references: dict[str, _Reference] = {}  # each camera's last
         self._first: float | None = None  # low stamp, to which a looping bag comes back
         self._stamp = 0.0  # the last low frame's
         self._stuck = 0  # low frames in a row that have repeated it
-        self._time = self._arrival = self._step = 0.0  # of the last one that was believed
+        self._time = self._arrival = self._step = 0.0  # of the last one with a valid stamp
 
     def add(self, camera: str | None, stamp: float, arrival: float, item: Any) -> list[Entry]:
         """What is due now. `arrival` is seconds on any clock that does not go back."""
@@ -77,7 +87,7 @@ class Timeline:
 
     def _release(self, camera: str, time: float, item: Any) -> Entry:
         self.waiting.add_reference(time - self.offsets.get(camera, 0), camera)
-        return Entry(item, camera, time, self.lap)
+        return Entry(item, camera, time, self.epoch)
 
     def _add_low(self, stamp: float, arrival: float, item: Any) -> list[Entry]:
         if self._first is None:
@@ -93,8 +103,8 @@ class Timeline:
         if looped or leapt:
             if not (looped or 0 < stamp - last < abs(step)):
                 self.faults["leaps"] += 1
-                doubt = f"its stamp is {step:+.1f} s from the last frame's"
-                self.waiting.add_low(self._time, Entry(item, None, stamp, self.lap, doubt))
+                invalid = f"its stamp is {step:+.1f} s from the last frame's"
+                self.waiting.add_low(self._time, Entry(item, None, stamp, self.epoch, invalid))
                 return []
             if step < 0:
                 self._first = stamp if looped else last
@@ -103,14 +113,14 @@ class Timeline:
         elif step < 0 and stamp < last:
             self.faults["out_of_order"] += 1
         self._time, self._arrival, self._step = time, arrival, step if step > 0 else self._step
-        self.waiting.add_low(time, Entry(item, None, time, self.lap))
+        self.waiting.add_low(time, Entry(item, None, time, self.epoch))
         return due
 
     def _restart(self, stamp: float) -> list[Entry]:
-        """End the lap. A reference that came ahead of the new lap's low frames is given again."""
+        """End the epoch. A reference that came ahead of the next one's frames is given again."""
         due = self.waiting.flush()
         self.waiting = LookAhead(self.waiting.max_delay)
-        self.lap += 1
+        self.epoch += 1
         self.faults["restarts"] += 1
         self._references = {
             camera: last._replace(time=last.stamp, went_back=False)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import socket
+from functools import partial
 from typing import Any, Callable, Sequence
 
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus
@@ -12,9 +13,12 @@ from rclpy.node import Node
 from rclpy.timer import Timer
 
 from hstr_ros.nodes import parameters
-from hstr_ros.nodes.health import OK, status
+from hstr_ros.nodes.health import OK, WARN, Faults, status
 from hstr_ros.nodes.versions import versions
 from hstr_ros.nodes.worker import Worker
+
+# The figures in a status, but for image sizes. One that changes is not worth a line in the log.
+DRIFTING = re.compile(r"[-+]?\b\d+(\.\d+)?\b")
 
 
 class HstrNode(Node):
@@ -22,13 +26,14 @@ class HstrNode(Node):
         """Without `live`, every setting needs a restart."""
         super().__init__(name)
         self.finished = False
-        self._settings = settings
+        self._settings = [*settings, "diagnostic_period"]
         self._workers: list[Worker] = []
-        parameters.declare(self, settings, live)
+        self._worker_faults = Faults(self.get_logger())
+        parameters.declare(self, self._settings, live)
         self._steady_clock = Clock(clock_type=ClockType.STEADY_TIME)
         self._logged: dict[str, str] = {}
         self._diagnostics = self.create_publisher(DiagnosticArray, "/diagnostics", 10)
-        self.create_steady_timer(1.0, self._report)
+        self.create_steady_timer(self.setting("diagnostic_period"), self._report)
 
     def setting(self, name: str) -> Any:
         return parameters.SETTINGS[name].read(name, self.get_parameter(name).value)
@@ -38,7 +43,7 @@ class HstrNode(Node):
         return self.create_timer(period, callback, clock=self._steady_clock)
 
     def create_worker(self, step: Callable[[], bool]) -> Worker:
-        self._workers.append(Worker(step))
+        self._workers.append(Worker(step, partial(self._worker_faults.guard, "a step of work")))
         return self._workers[-1]
 
     def destroy_node(self) -> None:
@@ -47,7 +52,7 @@ class HstrNode(Node):
         super().destroy_node()
 
     def diagnose(self) -> list[DiagnosticStatus]:
-        """The state of each of the node's parts. It is called once a second."""
+        """The state of each of the node's parts. It is called for each report."""
         raise NotImplementedError
 
     def _report(self) -> None:
@@ -55,6 +60,8 @@ class HstrNode(Node):
         report.header.stamp = self.get_clock().now().to_msg()
         for each in report.status:
             self._log_change(each)
+        if fault := self._worker_faults.recent():
+            report.status.append(status("worker", WARN, fault, {}))
         report.status.append(self._record())
         for each in report.status:
             each.name = f"{self.get_fully_qualified_name()}: {each.name}"
@@ -68,7 +75,7 @@ class HstrNode(Node):
         return status("settings", OK, "versions and parameters", {**versions(), **values})
 
     def _log_change(self, status: DiagnosticStatus) -> None:
-        gist = re.sub(r"[-+.\d]", "", status.message)  # a figure that drifts is no news
+        gist = DRIFTING.sub("", status.message)
         if self._logged.get(status.name) == gist:
             return
         self._logged[status.name] = gist

@@ -1,88 +1,51 @@
-"""One camera's topics, as decoded frames and a report on its health."""
+"""One camera's topics, as decoded pictures and a report on its health."""
 
 from __future__ import annotations
 
-import statistics
 import time
 from collections import deque
-from typing import Any, Callable, ContextManager, NamedTuple
+from typing import Any, Callable
 
-import numpy as np
 from diagnostic_msgs.msg import DiagnosticStatus
 from rclpy.qos import qos_profile_sensor_data
 from sensor_msgs.msg import CameraInfo, CompressedImage, Image
 from std_msgs.msg import Header
 
 from hstr_ros.core.camera_info import describes
-from hstr_ros.core.images import Size, size_of
-from hstr_ros.fusion.timeline import LEAP
+from hstr_ros.core.images import size_of
+from hstr_ros.fusion.pipeline import Picture
 from hstr_ros.nodes.base import HstrNode
-from hstr_ros.nodes.decoder import Decoder
-from hstr_ros.nodes.health import ERROR, OK, WARN, Faults, Rate, status
-from hstr_ros.nodes.subscription import ImageSubscription
+from hstr_ros.nodes.health import ERROR, OK, WARN, Faults, Rate
+from hstr_ros.nodes.inbox import Inbox
 from hstr_ros.nodes.topics import SUFFIX, camera_topics
+from hstr_ros.nodes.worker import Backlog
 from hstr_ros.recordings.cameras import LOSS_REMEDY, TOLERATED_LOSS
-from hstr_ros.recordings.decode import stamp_seconds
+from hstr_ros.recordings.decode import decode, stamp_seconds
 from hstr_ros.registration.lens import Lens
 
-SILENCE = 2.0  # seconds without a frame, or three of a slow camera's periods if that is longer
 LARGE = 2**19  # bytes: all the shared memory that Fast DDS gives a publisher by default
+SLOW = 0.015  # seconds of processor time to decode; a 4K JPEG takes several frame periods
 
 
-class Capture(NamedTuple):
-    header: Header
-    stamp: float
-    image: np.ndarray
-    arrival: float  # on the steady clock
+class Camera(Inbox):
+    """Calls back on the executor's thread with Pictures, whose origin is the message's header.
 
+    References that are slow to decode are decoded on a thread, so that low frames do not wait.
+    """
 
-class Cadence:
-    """A camera's period, and the frames that are missing from its stamps."""
-
-    def __init__(self) -> None:
-        self.stamp: float | None = None
-        self.period = 0.0
-        self.missing = 0
-        self._gaps: deque[float] = deque(maxlen=15)
-
-    @property
-    def silence(self) -> float:
-        return max(SILENCE, 3 * self.period)
-
-    def add(self, stamp: float) -> None:
-        gap = 0 if self.stamp is None else stamp - self.stamp
-        if -LEAP < gap < 0:  # it is out of order, and was counted as missing
-            self.missing = max(self.missing - 1, 0)
-            return
-        self.stamp = stamp
-        if gap <= 0:
-            return
-        if len(self._gaps) >= 3 and gap < self.silence:  # a longer gap is a pause or a jump
-            self.missing += max(int(gap / self.period + 0.25) - 1, 0)
-        self._gaps.append(gap)
-        self.period = statistics.median_low(self._gaps)
-
-
-class Camera:
-    def __init__(self, node: HstrNode, name: str, callback: Callable[[Capture], None]) -> None:
-        self.name = name
-        self.cadence = Cadence()
-        self.arrival = time.monotonic()  # of the last message
-        self._node, self._callback = node, callback
-        topics = camera_topics(node, f"{name}/image_raw", node.setting("image_transport"))
-        self.topic = node.resolve_topic_name(topics.image)
-        self._received = self._bytes = 0
-        self._rate, self._loss_rate = Rate(), Rate()
-        self._faults, self._misfits = Faults(node.get_logger()), Faults(node.get_logger())
+    def __init__(self, node: HstrNode, name: str, callback: Callable[[Picture], None]) -> None:
+        self.name, self._deliver = name, callback
+        self._bytes, self._slow = 0, False
+        self._loss_rate, self._bad_infos = Rate(), Faults(node.get_logger())
         self._infos: deque[CameraInfo] = deque(maxlen=128)
-        self._decoder = Decoder(node, self._deliver, self._guard, may_defer=name != "low")
+        self._undecoded: Backlog[tuple[Any, float]] = Backlog(2)
+        self._decoded: Backlog[Picture] = Backlog(2)
+        self._decoder = node.create_worker(self._decode_next)
+        self._hand_over = node.create_guard_condition(self._deliver_decoded)
+        topics = camera_topics(node, f"{name}/image_raw", node.setting("image_transport"))
         node.create_subscription(CameraInfo, topics.info, self._add_info, qos_profile_sensor_data)
         kind = CompressedImage if topics.compressed else Image
-        self._subscription = ImageSubscription(node, kind, topics.image, self._receive)
-
-    @property
-    def silent(self) -> bool:
-        return time.monotonic() - self.arrival > self.cadence.silence
+        super().__init__(node, kind, topics.image, self._add_image)
 
     def offset_from(self, other: Camera) -> float:
         """Seconds by which this camera's stamps are ahead of the other's, as frames arrive."""
@@ -90,74 +53,82 @@ class Camera:
             return 0.0
         return (self.cadence.stamp - self.arrival) - (other.cadence.stamp - other.arrival)
 
-    def info_for(self, capture: Capture) -> CameraInfo | None:
+    def info_for(self, header: Header) -> CameraInfo | None:
         """The frame's own info, since a zoom lens changes it, or else the latest."""
         infos = self._infos.copy()  # a worker may call this
-        own = (info for info in infos if info.header.stamp == capture.header.stamp)
+        own = (info for info in infos if info.header.stamp == header.stamp)
         return next(own, infos[0] if infos else None)
 
-    def lens_for(self, capture: Capture) -> Lens | None:
-        return Lens.from_info(self.info_for(capture), size_of(capture.image))
+    def report(self) -> DiagnosticStatus:
+        return self.diagnose(
+            f"{self.name} camera",
+            self._silence_remedy(),
+            ERROR if self.name == "low" else WARN,
+            lost=self._all_lost,
+            undecoded=self._undecoded.dropped + self._decoded.dropped,
+            seconds_since_frame=time.monotonic() - self.arrival,
+        )
 
-    def diagnose(self) -> DiagnosticStatus:
+    @property
+    def _all_lost(self) -> int:
         # The middleware misses losses before it, and stamps miss a loss of every second frame.
-        lost = max(self._subscription.lost, self.cadence.missing)
-        rate, loss_rate = self._rate.update(self._received), self._loss_rate.update(lost)
-        fault, misfit = self._faults.recent(), self._misfits.recent()
-        if self.silent:
-            level = ERROR if self.name == "low" else WARN
-            message = f"no frames on {self.topic}: {self._silence_remedy()}"
-        elif fault or misfit:
-            level, message = WARN, fault or misfit
-        elif loss_rate > TOLERATED_LOSS * (rate + loss_rate):
+        return max(self.lost, self.cadence.missing)
+
+    def _reception(self, rate: float) -> tuple[bytes, str]:
+        loss_rate = self._loss_rate.update(self._all_lost)
+        if bad_info := self._bad_infos.recent():
+            return WARN, bad_info
+        if loss_rate > TOLERATED_LOSS * (rate + loss_rate):
             share = loss_rate / (rate + loss_rate)
-            level, message = WARN, f"{self.topic} loses {share:.0%} of its frames: {LOSS_REMEDY}"
-        elif self._bytes > LARGE:  # nothing may show that every second frame is lost
-            level = OK
-            message = f"receiving {self.topic} at {rate:.1f} Hz; if that is too few, {LOSS_REMEDY}"
-        else:
-            level, message = OK, f"{'receiving' if self._received else 'waiting for'} {self.topic}"
-        values = {
-            "topic": self.topic,
-            "rate_hz": rate,
-            "received": self._received,
-            "lost": lost,
-            "undecoded": self._decoder.dropped,
-            "bad": self._faults.count,
-            "last_fault": self._faults.last,
-            "seconds_since_frame": time.monotonic() - self.arrival,
-        }
-        return status(f"{self.name} camera", level, message, values)
-
-    def _add_info(self, info: CameraInfo) -> None:
-        self._infos.appendleft(info)
-
-    def _receive(self, message: Any) -> None:
-        self.arrival, stamp = time.monotonic(), stamp_seconds(message.header)
-        self._received += 1
-        self._bytes = len(message.data)
-        self.cadence.add(stamp)
-        self._decoder.add(message, self.arrival)
-
-    def _deliver(self, header: Header, image: np.ndarray, arrival: float) -> None:
-        self._callback(Capture(header, stamp_seconds(header), image, arrival))
-        self._check_info(size_of(image))
-
-    def _guard(self) -> ContextManager[None]:
-        return self._faults.guard(f"a frame on {self.topic}")
-
-    def _check_info(self, size: Size) -> None:
-        if self._infos and not describes(info := self._infos[0], size):
-            self._misfits.add(
-                f"the CameraInfo for {self.topic} says {info.width}x{info.height}, which does not "
-                f"fit its {size[0]}x{size[1]} images: calibrate the camera at the size in use"
-            )
+            return WARN, f"{self.topic} loses {share:.0%} of its frames: {LOSS_REMEDY}"
+        if self._bytes > LARGE:  # nothing may show that every second frame is lost
+            return OK, f"receiving {self.topic} at {rate:.1f} Hz; if that is too few, {LOSS_REMEDY}"
+        return super()._reception(rate)
 
     def _silence_remedy(self) -> str:
-        if self._subscription.publishers:
+        if self.publishers:
             return (
                 f"it has a publisher, so check the camera; if its frames are large, {LOSS_REMEDY}"
             )
         if self._node.count_publishers(self.topic + SUFFIX):
             return "it is only published compressed, so set image_transport to compressed"
         return f"start the camera driver, or remap {self.name}/image_raw to its topic"
+
+    def _add_info(self, info: CameraInfo) -> None:
+        self._infos.appendleft(info)
+
+    def _add_image(self, message: Any) -> None:
+        self._bytes = len(message.data)
+        if self._slow and self.name != "low":
+            self._undecoded.put((message, self.arrival))
+            self._decoder.wake()
+        else:
+            self._deliver(self._decode(message, self.arrival))
+
+    def _decode_next(self) -> bool:
+        waiting = self._undecoded.take(0)
+        if waiting:
+            with self.faults.guard(f"a message on {self.topic}"):
+                self._decoded.put(self._decode(*waiting))
+                self._hand_over.trigger()
+        return bool(waiting)
+
+    def _deliver_decoded(self) -> None:
+        for picture in self._decoded.take_while():
+            with self.faults.guard(f"a message on {self.topic}"):
+                self._deliver(picture)
+
+    def _decode(self, message: Any, arrival: float) -> Picture:
+        start = time.thread_time()
+        image = decode(message)
+        self._slow = time.thread_time() - start > SLOW
+        header, size = message.header, size_of(image)
+        info = self.info_for(header)
+        if info and not describes(info, size):
+            self._bad_infos.add(
+                f"the CameraInfo for {self.topic} says {info.width}x{info.height}, which does not "
+                f"fit its {size[0]}x{size[1]} images: calibrate the camera at the size in use"
+            )
+        camera = None if self.name == "low" else self.name
+        lens = Lens.from_info(info, size)
+        return Picture(camera, stamp_seconds(header), image, header, arrival, lens)

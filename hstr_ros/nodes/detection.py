@@ -10,7 +10,7 @@ from hstr_ros.nodes import preview
 from hstr_ros.nodes.base import HstrNode
 from hstr_ros.nodes.detection_messages import to_message
 from hstr_ros.nodes.health import OK, status
-from hstr_ros.nodes.perception import DETECTIONS, Inbox, Work, create_output
+from hstr_ros.nodes.perception import DETECTIONS, QueuedInbox, Work, create_output
 from hstr_ros.nodes.priority import give_way
 from hstr_ros.perception import open_detector
 from hstr_ros.recordings.decode import decode, stamp_seconds
@@ -28,12 +28,12 @@ class DetectionNode(HstrNode):
         self._detector = open_detector(self.setting("detector"), **settings)
         self._output = create_output(self, DETECTIONS)
         self._preview, self._work = preview.Preview(self), Work()
-        self._images = Inbox.of_images(self, self.create_worker(self._step).wake)
+        self._images = QueuedInbox.of_images(self, self.create_worker(self._step).wake)
 
     def diagnose(self) -> list[DiagnosticStatus]:
         values = {**self._work.values(), "previews": self._preview.made}
         return [
-            self._images.diagnose("images", "start fusion_node, or remap hstr/image"),
+            self._images.report("images", "start fusion_node, or remap hstr/image"),
             status("detection", OK, self._detector.note, values),
         ]
 

@@ -4,75 +4,98 @@ from __future__ import annotations
 
 import math
 import time
-from contextlib import suppress
+from collections import deque
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
 from diagnostic_msgs.msg import DiagnosticStatus
 from rclpy.parameter import Parameter
 from sensor_msgs.msg import RegionOfInterest
 
-from hstr_ros import Frame, Fuser, HstrError
-from hstr_ros.core.camera_info import scale_camera_info
-from hstr_ros.core.images import size_of
-from hstr_ros.core.optics import SCALES
+from hstr_ros.core.images import Size, size_of
+from hstr_ros.evaluation.self_check import HoldOutPipeline, HoldOutSample, SelfCheck
+from hstr_ros.fusion.fuser import AUTO, Frame, Fuser
 from hstr_ros.fusion.lookahead import MAX_HELD
-from hstr_ros.fusion.pipeline import Picture, Player, upscale
-from hstr_ros.fusion.timeline import Entry, Timeline
-from hstr_ros.msg import FusionStatus
+from hstr_ros.fusion.pacing import Pacer
+from hstr_ros.fusion.pipeline import Picture, upscale
+from hstr_ros.fusion.timeline import Timeline
+from hstr_ros.fusion.view import Window
 from hstr_ros.nodes.base import HstrNode
-from hstr_ros.nodes.camera import Camera, Capture
+from hstr_ros.nodes.camera import Camera
 from hstr_ros.nodes.feed import Feed
-from hstr_ros.nodes.fusion_health import FusionHealth, Timing
+from hstr_ros.nodes.follow_window import FollowWindow
+from hstr_ros.nodes.fusion_health import FusionHealth, Timing, diagnose_output, diagnose_self_check
+from hstr_ros.nodes.fusion_output import FusionOutput
 from hstr_ros.nodes.health import Faults
-from hstr_ros.nodes.publisher import DEPTH, CameraPublisher
-from hstr_ros.nodes.self_check import CheckedPlayer, SelfCheck
-from hstr_ros.nodes.supervisor import Supervisor, Unavailable
+from hstr_ros.nodes.publisher import DEPTH
 from hstr_ros.nodes.topics import read_rig, reference_cameras
 from hstr_ros.nodes.versions import fingerprint
-from hstr_ros.nodes.worker import Backlog
+from hstr_ros.nodes.worker import Backlog, ModelWorker, Unavailable
 
 SETTINGS = (
-    "references image_transport model weights backend rig scale max_output roi "
+    "references image_transport model weights backend rig effort scale max_output roi "
     "max_age max_delay max_backlog max_stall self_check"
 )
-FAILURES = "the backend failed", "the network's result"  # how the Fuser's reasons for them begin
 HEAD_START = 1.0  # seconds that the model gets to load, before frames go out without it
 QUEUED_REFERENCES = 8  # for each camera
 
 
-class Turn(NamedTuple):
-    number: int  # in the timeline's order
-    entry: Entry
+class Job(NamedTuple):
+    """All that the model's thread is given for one step."""
+
+    pictures: list[Picture]
+    homographies: list[tuple[np.ndarray, float, str]]
+    flush: bool
+    fuser_settings: dict[str, Any]
+    max_delay: float
+    self_check: float
+
+    def run(self, pipeline: HoldOutPipeline) -> tuple[Picture, Frame] | None:
+        """The next low picture that is due, if any, with its frame."""
+        for name, value in self.fuser_settings.items():
+            setattr(pipeline.fuser, name, value)
+        pipeline.timeline.waiting.max_delay, pipeline.period = self.max_delay, self.self_check
+        for picture in self.pictures:
+            pipeline.add(picture)
+        if self.flush:
+            pipeline.flush()
+        due = pipeline.advance()
+        for homography in self.homographies:
+            pipeline.set_homography(*homography)
+        return pipeline.fuse() if due else None
 
 
 class FusionNode(HstrNode):
-    """The executor's thread queues, the worker's publishes, and the supervisor's has the Fuser."""
+    """The executor's thread queues, the worker's publishes, and the model's has the pipeline."""
 
     def __init__(self) -> None:
         super().__init__("fusion_node", SETTINGS.split())
         names, self._rig = reference_cameras(self), read_rig(self)
-        self._timeline = Timeline(self.setting("max_delay"))
-        self._scale, self._auto_scale = self.setting("scale"), max(SCALES)
-        self._check = SelfCheck(partial(self.setting, "self_check"), self.create_worker)
-        self._model = Supervisor(self._load)
-        self._lows: Backlog[Turn] = Backlog(MAX_HELD)
-        self._references: Backlog[Turn] = Backlog(QUEUED_REFERENCES * len(names))
-        self._turns = 0
-        self._fed: tuple[Player, int] | None = None  # what last got the homographies, and its lap
+        self._model = ModelWorker(self._load)
+        self._lows: Backlog[Picture] = Backlog(MAX_HELD)
+        self._references: Backlog[Picture] = Backlog(QUEUED_REFERENCES * len(names))
+        self._held: deque[Picture] = deque()  # low pictures that were taken, and not yet published
+        self._fed: HoldOutPipeline | None = None  # the pipeline that has had the homographies
+        self._pending = False  # whether it has more frames due
+        self._busy = 0.0  # seconds of work since the last frame went out
+        self._pacer: Pacer | None = None
+        self._paced: tuple[Any, ...] = ()  # what the pacer was made for
+        self._roi: Window | None = None
         self._faults = Faults(self.get_logger())
+        self._check = SelfCheck()
+        self._samples: Backlog[HoldOutSample] = Backlog(1)
         self._backend_note = ""
 
-        self._output = CameraPublisher(self, "hstr/image")
-        self._statuses = self.create_publisher(FusionStatus, "hstr/status", DEPTH)
+        self._output, self._follow = FusionOutput(self), FollowWindow(self)
         self._model.check_start(HEAD_START)
-        self._flush_timer = self.create_steady_timer(1.0, self._flush)
+        self._worker, self._checker = map(self.create_worker, (self._step, self._score))
+        self._flush_timer = self.create_steady_timer(1.0, self._stop_waiting)
         self.create_subscription(RegionOfInterest, "hstr/roi", self._move_roi, DEPTH)
         # References first: of two frames that arrive together, the low one can then use the other.
-        self._feeds = [Feed(self, name, self._timeline, self._add) for name in names]
-        self._low = Camera(self, "low", lambda capture: self._add(self._low, capture))
+        self._feeds = [Feed(self, name, self._add_reference) for name in names]
+        self._low = Camera(self, "low", self._add_low)
         self._health = FusionHealth(self._low, [each.camera for each in self._feeds], self._faults)
-        self._worker = self.create_worker(self._step)
 
     def destroy_node(self) -> None:
         self._model.stop()
@@ -80,48 +103,41 @@ class FusionNode(HstrNode):
 
     def diagnose(self) -> list[DiagnosticStatus]:
         self._model.check_start()
-        player = self._model.model
-        if player and player.fuser.backend_note != self._backend_note:
-            self._backend_note = player.fuser.backend_note
+        pipeline = self._model.model
+        if pipeline and pipeline.fuser.backend_note != self._backend_note:
+            self._backend_note = pipeline.fuser.backend_note
             self.get_logger().info(f"backend: {self._backend_note}")
         values = {
             "backend": self._backend_note,
-            "weights": fingerprint(player.fuser.backend.weights) if player else "",
+            "weights": fingerprint(pipeline.fuser.backend.weights) if pipeline else "",
             "dropped_references": self._references.dropped,
             "stalls": self._model.stalls,
             "reloads": self._model.reloads,
         }
         return [
-            *(camera.diagnose() for camera in (self._low, *(each.camera for each in self._feeds))),
+            *(camera.report() for camera in (self._low, *(each.camera for each in self._feeds))),
             self._health.diagnose(self._lows.dropped, values),
-            self._health.diagnose_time(self._timeline),
-            self._check.diagnose(),
+            diagnose_output(self._pacer, self.setting("effort")),
+            self._health.diagnose_time(pipeline.timeline if pipeline else Timeline()),
+            diagnose_self_check(self._check, self.setting("self_check")),
         ]
 
     # On the executor's thread
 
-    def _add(self, camera: Camera, capture: Capture) -> None:
-        name, delay = None if camera is self._low else camera.name, self.setting("max_delay")
-        lens = camera.lens_for(capture)
-        picture = Picture(name, capture.stamp, capture.image, capture, capture.arrival, lens)
-        self._timeline.waiting.max_delay = delay
-        self._queue(self._timeline.add(name, capture.stamp, capture.arrival, picture))
-        if delay and name is None:  # the timeline tells time by frames, and those may stop
+    def _add_reference(self, reference: Picture) -> None:
+        self._references.put(reference)
+        self._worker.wake()
+
+    def _add_low(self, low: Picture) -> None:
+        delay = self.setting("max_delay")
+        self._lows.put(low, time.monotonic() + delay + self.setting("max_backlog"))
+        self._worker.wake()
+        if delay:  # the pipeline tells time by frames, and those may stop
             self._flush_timer.timer_period_ns = math.ceil(delay * 1e9)
             self._flush_timer.reset()
 
-    def _flush(self) -> None:
+    def _stop_waiting(self) -> None:
         self._flush_timer.cancel()
-        self._queue(self._timeline.flush())
-
-    def _queue(self, entries: list[Entry]) -> None:
-        for entry in entries:
-            if entry.camera:
-                self._references.put(Turn(self._turns, entry))
-            else:  # frames that one reference frees together keep the rest of their max_delay
-                start = max(entry.item.arrival + self.setting("max_delay"), time.monotonic())
-                self._lows.put(Turn(self._turns, entry), start + self.setting("max_backlog"))
-            self._turns += 1
         self._worker.wake()
 
     def _move_roi(self, message: RegionOfInterest) -> None:
@@ -133,94 +149,137 @@ class FusionNode(HstrNode):
     # On the worker's thread
 
     def _step(self) -> bool:
-        turns = self._turns
-        low = self._lows.take(time.monotonic())
-        if self._scale != self.setting("scale"):
-            self._scale = self.setting("scale")
-            self._model.reload()
-        stall = self.setting("max_stall")
-        call = partial(
-            self._model.call, stall=stall, delay=max(self.setting("max_backlog") - stall, 0)
-        )
-        if low is None:
-            if self._references:
-                with suppress(Unavailable):
-                    call(partial(self._add_references, turns))
-            return False
+        """Give the pipeline the next low picture, and publish the next frame that is due."""
         start = time.monotonic()
+        low = None if self._pending else self._lows.take(start)
+        if low:
+            self._held.append(low)
+        last = _arrival(self._held[-1]) if self._held else math.inf
+        flush = not self._lows and start > last + self.setting("max_delay")
+        if not (low or flush or self._pending or self._references):
+            return False
         with self._faults.guard("a low frame"):
-            try:
-                frame = call(partial(self._fuse, low))
-            except Unavailable as reason:
-                frame = self._upscale(low.entry.item, str(reason))
-            except Exception as error:
-                cause = error if isinstance(error, HstrError) else repr(error)
-                frame = self._upscale(low.entry.item, f"{FAILURES[0]}: {cause}")
-            failed = frame.reason.startswith(FAILURES)
-            if failed:
-                self._faults.add(frame.reason)
-            self._model.note(failed)
-            self._publish(low.entry.item.origin, frame, start)
+            for picture, frame in self._fuse(low, flush, start):
+                self._publish(picture, frame, start)
+                start = time.monotonic()
+        self._busy += time.monotonic() - start
+        return bool(self._pending or self._lows)
+
+    def _fuse(self, low: Picture | None, flush: bool, now: float) -> list[tuple[Picture, Frame]]:
+        """The frame that is due, if any. If the model fails, upscales of all that is held."""
+        stall = self.setting("max_stall")
+        delay = max(self.setting("max_backlog") - stall, 0)
+        self._pending, failed = False, False
+        try:
+            settings = self._fuser_settings()
+            pipeline = self._model.acquire(stall, delay)
+            job = self._make_job(pipeline, low, flush, now, settings)
+            result = self._model.call(partial(job.run, pipeline), stall, delay)
+        except Unavailable as error:
+            reason = str(error)
+        except Exception as error:
+            self._faults.add_error("could not fuse a frame", error)
+            reason, failed = self._faults.last, True
+        else:
+            self._collect(pipeline)
+            return self._release(*result) if result else []
+        held, self._held = self._held, deque()
+        return [(each, self._upscale(each, reason, failed)) for each in held]
+
+    def _release(self, low: Picture, frame: Frame) -> list[tuple[Picture, Frame]]:
+        if not any(each is low for each in self._held):  # it went out as an upscale, in a stall
+            return []
+        if frame.failed:
+            self._faults.add(frame.reason)
+        results = []
+        while (older := self._held.popleft()) is not low:
+            results.append((older, self._upscale(older, "the model was loaded again", False)))
+        return [*results, (low, frame)]
+
+    def _fuser_settings(self) -> dict[str, Any]:
+        settings = {"max_age": self.setting("max_age")}
+        if self._held:
+            pacer = self._pacer_for(size_of(self._held[0].image))
+            settings.update(scale=pacer.scale, max_output=pacer.max_output, roi=self._roi)
+            settings.update(effort=pacer.effort(self.setting("effort")))
+        return settings
+
+    def _pacer_for(self, size: Size) -> Pacer:
+        """The output's size is chosen again only for a new window size, `scale` or `max_output`."""
+        roi, bound = self.setting("roi"), self.setting("max_output")
+        self._roi = self._follow.roi(size) if roi == "follow" else tuple(roi) if any(roi) else None
+        width, height = self._roi[2:] if self._roi else size
+        window = min(width, size[0]), min(height, size[1])
+        paced = window, self.setting("scale"), tuple(bound) if any(bound) else None
+        if self._pacer is None or paced != self._paced:
+            self._pacer, self._paced = Pacer(*paced), paced
+        return self._pacer
+
+    def _make_job(
+        self,
+        pipeline: HoldOutPipeline,
+        low: Picture | None,
+        flush: bool,
+        now: float,
+        settings: dict[str, Any],
+    ) -> Job:
+        # A frame that is merely late must not look ahead: two sides cost more time and memory.
+        until = _arrival(low) if low else -math.inf if self._lows else now
+        pictures = self._references.take_while(lambda each: _arrival(each) <= until)
+        homographies = []
+        if low:
+            pictures.append(low)
+            new, self._fed = pipeline is not self._fed, pipeline
+            for feed in self._feeds:
+                homographies += feed.take_homographies(size_of(low.image), new, self._faults)
+        periods = self.setting("max_delay"), self.setting("self_check")
+        return Job(pictures, homographies, flush, settings, *periods)
+
+    def _collect(self, pipeline: HoldOutPipeline) -> None:
+        """Take what a finished job has left in the pipeline."""
+        self._pending = pipeline.pending
         for feed in self._feeds:
-            feed.share_offset()
-        return True
+            feed.share_offset(pipeline.timeline.offsets.get(feed.camera.name))
+        if pipeline.samples:
+            self._samples.put(pipeline.samples.pop())
+            self._checker.wake()
 
-    def _upscale(self, low: Picture, reason: str) -> Frame:
-        scale = self._auto_scale if self._scale == "auto" else self._scale
-        return upscale(low.image, scale, self._bound("roi"), self._bound("max_output"), reason)
+    def _upscale(self, low: Picture, reason: str, failed: bool) -> Frame:
+        pacer = self._pacer_for(size_of(low.image))
+        return upscale(low.image, pacer.resolved, self._roi, pacer.max_output, reason, failed)
 
-    def _bound(self, name: str) -> Any:
-        numbers = self.setting(name)
-        return tuple(numbers) if any(numbers) else None
-
-    def _publish(self, low: Capture, frame: Frame, start: float) -> None:
-        fused = time.monotonic()
-        sizes = size_of(low.image), size_of(frame.image)
-        info = scale_camera_info(self._low.info_for(low), *sizes, frame.window)
-        self._output.publish(low.header, frame.image, info)
+    def _publish(self, low: Picture, frame: Frame, start: float) -> None:
+        fused, pipeline = time.monotonic(), self._model.model
+        self._follow.record(low.origin, frame.window, size_of(frame.image))
+        self._output.publish(low, frame, self._low.info_for(low.origin))
         end, now = time.monotonic(), self.get_clock().now().nanoseconds / 1e9
-        self._statuses.publish(
-            FusionStatus(
-                header=low.header,
-                fused=bool(frame.fused),
-                reason=frame.reason,
-                reference_age=float("nan" if frame.reference_age is None else frame.reference_age),
-                coverage=float(frame.coverage),
-                latency=end - low.arrival,
-            )
-        )
-        timing = Timing(fused - start, end - fused, end - low.arrival, now - low.stamp)
+        timing = Timing(fused - start, end - fused, end - _arrival(low), now - low.stamp)
         self._health.add(frame.reason, timing, self._lows.dropped)
+        seconds, self._busy = self._busy + end - start, 0.0
+        if pipeline and self._pacer:
+            auto, budget = self.setting("effort") == AUTO, self._low.cadence.budget
+            self._pacer.update(frame, pipeline.fuser.scale, seconds, budget, auto)
+        self._model.count(frame.failed)
 
-    # On the supervisor's thread
+    # On threads of their own
 
-    def _load(self) -> CheckedPlayer:
+    def _score(self) -> bool:
+        sample = self._samples.take(0)
+        if sample:
+            self._check.score(sample)
+        return bool(sample)
+
+    def _load(self) -> HoldOutPipeline:
         fuser = Fuser(
             model=self.setting("model"),
             weights=self.setting("weights") or None,
             backend=self.setting("backend"),
-            scale=self._scale,
-            max_output=self._bound("max_output"),
+            scale=self.setting("scale"),
             rig=self._rig,
             live=True,
         )
-        return CheckedPlayer(fuser, self._timeline, self._check)
+        return HoldOutPipeline(fuser, self.setting("self_check"))
 
-    def _add_references(self, before: int, player: Player) -> None:
-        for _, entry in self._references.take_while(lambda each: each.number < before):
-            with self._faults.guard(f"a frame from {entry.camera}"):
-                player.add_reference(entry)
 
-    def _fuse(self, low: Turn, player: CheckedPlayer) -> Frame:
-        # A frame that is merely late must not look ahead: two sides cost more time and memory.
-        self._add_references(low.number, player)
-        player.enter(low.entry.lap)
-        fuser, fresh = player.fuser, self._fed != (player, low.entry.lap)
-        self._fed = player, low.entry.lap
-        for feed in self._feeds if fresh or not player.checking else ():
-            feed.give_homographies(fuser, size_of(low.entry.item.image), fresh, self._faults)
-        fuser.max_age = self.setting("max_age")
-        fuser.roi, fuser.max_output = self._bound("roi"), self._bound("max_output")
-        frame = player.fuse(low.entry, [each.entry for each in self._lows.peek()])
-        self._auto_scale = fuser.scale
-        return frame
+def _arrival(picture: Picture) -> float:
+    return picture.arrival or 0.0

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import statistics
 from collections import deque
 from typing import Any, NamedTuple, Sequence
 
 import numpy as np
 from diagnostic_msgs.msg import DiagnosticStatus
 
+from hstr_ros.evaluation.self_check import SelfCheck
+from hstr_ros.fusion.pacing import Pacer
 from hstr_ros.fusion.timeline import Timeline
 from hstr_ros.nodes.camera import Camera
 from hstr_ros.nodes.health import ERROR, OK, WARN, Faults, Rate, status
@@ -17,12 +20,13 @@ TOLERATED_OFFSET = 1.0  # seconds between the cameras' clocks
 TIMED_FRAMES = 300
 WARM_UP_FRAMES = 3  # these compile the model, so the drops around them are no sign of overload
 SAME_CLOCK = 60.0  # seconds after its stamp, beyond which a frame is on another clock than ours
+ENOUGH_CHECKS = 3
 STAMP_REMEDIES = {
-    "unstamped": "stamps are zero or repeated, so times of arrival stand in: have the driver "
+    "unstamped": "stamps are zero or repeated, so times of arrival are used: have the driver "
     "stamp each frame",
     "out_of_order": "low frames come out of order: check that only one driver publishes them",
     "leaps": "a low frame's stamp leapt, so it was only upscaled: check the camera's clock",
-    "restarts": "time went back, as when a bag loops, so fusion started afresh",
+    "restarts": "time went back, as when a bag loops, so fusion started again",
 }
 
 
@@ -71,7 +75,7 @@ class FusionHealth:
         elif drop_rate > TOLERATED_DROPS * (rate + drop_rate):
             message = (
                 f"overloaded, and dropping {drop_rate / (rate + drop_rate):.0%} of the frames: "
-                "set max_output or roi, or lower the low camera's size or rate"
+                "set effort and scale to auto, stop other programs, or set a smaller max_output"
             )
         elif fused_rate < rate / 2:
             message = f"not fusing: {self._reason}"
@@ -107,3 +111,27 @@ class FusionHealth:
                 figures = np.percentile(1000 * seconds, [50, 99, 100])
                 values.update(zip((f"{name}_{n}_ms" for n in ("median", "99", "worst")), figures))
         return values
+
+
+def diagnose_output(pacer: Pacer | None, effort: float | str) -> DiagnosticStatus:
+    if pacer is None:
+        return status("output", OK, "waiting for a frame", {})
+    width, height = pacer.output_size
+    values = {"width": width, "height": height, "settled": pacer.settled}
+    level, message = (WARN, pacer.switched_off) if pacer.switched_off else (OK, pacer.summary)
+    return status("output", level, message, {**values, "effort": float(pacer.effort(effort))})
+
+
+def diagnose_self_check(check: SelfCheck, period: float) -> DiagnosticStatus:
+    gains = check.gains.copy()
+    values: dict[str, float] = {"checks": check.checks, "skipped": check.skipped}
+    level, message = OK, "waiting for a reference" if period else "switched off"
+    if gains:
+        mean = statistics.fmean(gains)
+        values.update(gain_db=gains[-1], mean_gain_db=mean)
+        message = f"{mean:+.1f} dB over plain upscaling"
+        if mean < 0 and len(gains) >= ENOUGH_CHECKS:
+            level, message = WARN, f"{message}: record a bag, and run `hstr evaluate` on it"
+    if check.problem:
+        message += f"; the last reference was not scored, since {check.problem}"
+    return status("self_check", level, message, values)

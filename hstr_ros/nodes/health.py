@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+import traceback
 from collections import deque
 from contextlib import contextmanager
 from typing import Any, Iterator, Mapping
@@ -28,10 +29,12 @@ class Rate:
     """How fast a total has grown of late. Update it at each report."""
 
     def __init__(self) -> None:
-        self._totals = deque([(time.monotonic(), 0)], maxlen=WINDOW)
+        self._totals = deque([(time.monotonic(), 0)])
 
     def update(self, total: int) -> float:
         now = time.monotonic()
+        while len(self._totals) > 1 and self._totals[1][0] < now - WINDOW:
+            self._totals.popleft()
         then, earlier = self._totals[0]
         self._totals.append((now, total))
         return (total - earlier) / max(now - then, 1e-3)
@@ -54,17 +57,24 @@ class Faults:
         try:
             yield
         except Exception as error:
-            cause = error if isinstance(error, HstrError) else repr(error)
-            self.add(f"dropped {subject}: {cause}")
+            self.add_error(f"dropped {subject}", error)
 
-    def add(self, text: str) -> None:
+    def add_error(self, outcome: str, error: Exception) -> None:
+        """Anything but an HstrError is a bug, and is logged with its traceback."""
+        if isinstance(error, HstrError):
+            self.add(f"{outcome}: {error}")
+        else:
+            trace = "".join(traceback.format_exception(type(error), error, error.__traceback__))
+            self.add(f"{outcome}: internal error, {error!r}", f"\n{trace}")
+
+    def add(self, text: str, details: str = "") -> None:
         self.last = text
         self.count += 1
         if time.monotonic() > self._quiet_until:
             self._logged, self._quiet_until = set(), time.monotonic() + WINDOW
         if text not in self._logged and len(self._logged) < MAX_LOGGED:
             self._logged.add(text)
-            self._logger.warning(text)
+            self._logger.warning(text + details)
 
     def recent(self) -> str:
         """The last fault, if there was one of late. Call it at each report."""

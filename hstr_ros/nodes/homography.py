@@ -6,14 +6,14 @@ import numpy as np
 
 from hstr_ros.core.images import Size, resize_matrix, size_of
 from hstr_ros.errors import HstrError
+from hstr_ros.fusion.pipeline import Picture
 from hstr_ros.msg import Homography
-from hstr_ros.nodes.camera import Capture
 from hstr_ros.registration import Registration
 
 
-def to_message(found: Registration, reference: Capture, low: Capture) -> Homography:
+def to_message(found: Registration, reference: Picture, low: Picture) -> Homography:
     message = Homography(
-        header=reference.header,
+        header=reference.origin,
         matrix=found.homography.ravel().tolist(),
         quality=float(found.quality),
         stale=bool(found.stale),

@@ -15,6 +15,7 @@ from hstr_ros.nodes.setting import Setting, meant
 from hstr_ros.recordings.rig import SimulatedRig
 
 LEVELS = "debug", "info", "warn", "error", "fatal"
+OUTPUTS = "hstr/image", "hstr/image/compressed"
 
 
 def switch(given: Mapping[str, str], name: str) -> bool:
@@ -68,6 +69,12 @@ def node_setup(given: Mapping[str, str], node: str) -> tuple[dict[str, Any], lis
         raise HstrError(
             f"reference_topic has {len(topics)} topics for the references {', '.join(names)}: "
             "give one for each, in that order"
+        )
+    tracks_output = switch(given, "tracking") and given["detection_topic"].endswith(OUTPUTS)
+    if node == "fusion_node" and setting("roi") == "follow" and not tracks_output:
+        raise HstrError(
+            "roi follow needs the tracks of the fused video: leave tracking and detection_topic "
+            "at their defaults"
         )
     if node in ("detection_node", "tracking_node"):
         return values, [("hstr/image", given["detection_topic"])]

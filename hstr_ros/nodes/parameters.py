@@ -30,9 +30,16 @@ SETTINGS = {
     "weights": Setting("", "The model's weights. Empty for the shipped ones."),
     "backend": Setting("auto", "What runs the model. auto takes the fastest that works."),
     "rig": Setting("", "The rig file that `hstr adapt` wrote. Empty to learn the rig in flight."),
+    "effort": Setting(
+        "auto",
+        "From 0, the quickest picture, to 1, the best. auto takes the most that keeps the rate.",
+        (0.0, 1.0),
+        choices=("auto",),
+        live=True,
+    ),
     "scale": Setting(
         "auto",
-        "Output pixels across one low pixel. auto follows what the reference resolves.",
+        "Output pixels across one low pixel. auto takes the most that is resolved and in time.",
         (min(SCALES), max(SCALES)),
         choices=("auto",),
         live=True,
@@ -46,12 +53,20 @@ SETTINGS = {
     ),
     "roi": Setting(
         [0, 0, 0, 0],
-        "The window to fuse, as x, y, width and height in low pixels. All 0 for the whole frame.",
+        "The window to fuse, as x, y, width and height in low pixels. All 0 for the whole frame. "
+        "follow keeps it on the locked target.",
         (SMALLEST_OUTPUT // max(SCALES), MAX_PIXEL),
+        choices=("follow",),
         live=True,
         parts=("x", "y", "width", "height"),
     ),
-    "max_age": Setting(2.5, "Seconds for which a reference may be used.", (0.01, 60), live=True),
+    "max_age": Setting(
+        "auto",
+        "Seconds for which a reference may be used. auto is 2.5, or more for a slower camera.",
+        (0.01, 60.0),
+        choices=("auto",),
+        live=True,
+    ),
     "self_check": Setting(
         10.0,
         "Seconds between checks against a held-out reference. 0 for none.",
@@ -73,6 +88,7 @@ SETTINGS = {
         (0, 600),
         live=True,
     ),
+    "diagnostic_period": Setting(1.0, "Seconds between reports on /diagnostics.", (0.05, 2)),
     "slop": Setting(
         0.1, "Seconds by which the stamps of a pair may differ.", (0.001, 10), live=True
     ),

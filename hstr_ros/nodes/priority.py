@@ -4,10 +4,8 @@ import os
 
 import cv2
 
-NICENESS = 5
 
-
-def give_way() -> None:
+def give_way(niceness: int = 5) -> None:
     """Leave the processor to fusion where both want it. Threads started later inherit this."""
-    os.nice(NICENESS)
+    os.nice(niceness)
     cv2.setNumThreads(1)

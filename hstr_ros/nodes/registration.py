@@ -10,10 +10,11 @@ from diagnostic_msgs.msg import DiagnosticStatus
 from std_msgs.msg import Float64
 
 from hstr_ros.core.images import size_of
+from hstr_ros.fusion.pipeline import Picture
 from hstr_ros.fusion.rig import Rig
 from hstr_ros.msg import Homography
 from hstr_ros.nodes.base import HstrNode
-from hstr_ros.nodes.camera import Camera, Capture
+from hstr_ros.nodes.camera import Camera
 from hstr_ros.nodes.health import OK, WARN, Faults, Rate, status
 from hstr_ros.nodes.homography import resized, to_message
 from hstr_ros.nodes.pairing import Pairing
@@ -43,11 +44,11 @@ class Link:
         self.pairing = Pairing(*self._limits(), self._add_pair)
         if rig and name in rig.cameras:
             self.pairing.offset = rig.cameras[name].clock_offset
-        self.camera = Camera(node, name, lambda capture: self.pairing.add_reference(capture))
+        self.camera = Camera(node, name, lambda picture: self.pairing.add_reference(picture))
         self._publisher = node.create_publisher(Homography, homography_topic(name), LATCHED)
         node.create_subscription(Float64, clock_topic(name), self._set_offset, LATCHED)
         self._worker = worker
-        self._pairs: Backlog[tuple[Capture, Capture]] = Backlog(8)
+        self._pairs: Backlog[tuple[Picture, Picture]] = Backlog(8)
         self._registrar = Registrar()
         self._found: Registration | None = None
         self._faults = Faults(node.get_logger())
@@ -60,7 +61,7 @@ class Link:
             return False
         reference, low = pair
         with self._faults.guard(f"a pair with {self.camera.topic}"):
-            lenses = self.camera.lens_for(reference), self._low.lens_for(low)
+            lenses = reference.lens, low.lens
             guess = None if self._found else self._guess(reference, low)
             self._found = self._registrar.update(reference.image, low.image, guess, lenses)
             if self._found:
@@ -112,7 +113,7 @@ class Link:
     def _limits(self) -> tuple[int, float]:
         return self._node.setting("queue_size"), self._node.setting("slop")
 
-    def _guess(self, reference: Capture, low: Capture) -> np.ndarray | None:
+    def _guess(self, reference: Picture, low: Picture) -> np.ndarray | None:
         if not self._rig or not (known := self._rig.cameras.get(self._name)):
             return None
         sizes = size_of(reference.image), size_of(low.image)
@@ -123,7 +124,7 @@ class Link:
         if math.isfinite(message.data):
             self.pairing.offset = message.data
 
-    def _add_pair(self, reference: Capture, low: Capture) -> None:
+    def _add_pair(self, reference: Picture, low: Picture) -> None:
         self._pairs.put((reference, low), time.monotonic() + MAX_BACKLOG)
         self._worker.wake()
 
@@ -139,9 +140,9 @@ class RegistrationNode(HstrNode):
 
     def diagnose(self) -> list[DiagnosticStatus]:
         cameras = [self._low, *(link.camera for link in self._links)]
-        return [*(each.diagnose() for each in cameras), *(each.diagnose() for each in self._links)]
+        return [*(each.report() for each in cameras), *(each.diagnose() for each in self._links)]
 
-    def _add_low(self, low: Capture) -> None:
+    def _add_low(self, low: Picture) -> None:
         for link in self._links:
             link.pairing.add_low(low)
 

@@ -19,7 +19,7 @@ class Setting(NamedTuple):
     default: Any
     description: str
     limits: tuple[float, float] | None = None  # of a number, or of the sides of a size
-    choices: tuple[str, ...] = ()  # words; with limits, whole numbers are allowed besides
+    choices: tuple[str, ...] = ()  # words that are allowed, besides any numbers within the limits
     live: bool = False  # takes effect without a restart
     parts: tuple[str, ...] = ()  # what a list's numbers are. It ends in a size, or is all 0.
 
@@ -32,14 +32,20 @@ class Setting(NamedTuple):
             raise HstrError(f"{name} is {value!r}: use {self.remedy}") from None
 
     @property
+    def number(self) -> type:
+        """The type of the numbers: the default's or, if that is a word, the limits'."""
+        return type(self.limits[0] if self.choices and self.limits else self.default)
+
+    @property
     def remedy(self) -> str:
         span = " from {:g} to {:g}".format(*self.limits) if self.limits else ""
         if self.parts:
-            return f"[{', '.join(self.parts)}] in whole pixels, with sides{span}, or all 0"
+            numbers = f"[{', '.join(self.parts)}] in whole pixels, with sides{span}, or all 0"
+            return ", or ".join([numbers, *self.choices])
         if isinstance(self.default, list):
             return "a list of names, such as [first, second]"
         if self.choices:
-            return " or ".join(self.choices) + (span and f", or {KINDS[int]}{span}")
+            return " or ".join(self.choices) + (span and f", or {KINDS[self.number]}{span}")
         return KINDS[type(self.default)] + span
 
     def descriptor(self) -> ParameterDescriptor:
@@ -50,7 +56,7 @@ class Setting(NamedTuple):
             read_only=not self.live,
             dynamic_typing=True,
         )
-        if self.limits and isinstance(self.default, float):
+        if self.limits and self.number is float:
             least, most = map(float, self.limits)
             descriptor.floating_point_range = [FloatingPointRange(from_value=least, to_value=most)]
         elif self.limits and not self.parts:
@@ -60,6 +66,8 @@ class Setting(NamedTuple):
 
     def _read(self, value: Any) -> Any:
         kind, word = type(self.default), str(value).strip().lower()
+        if word in self.choices:
+            return word
         if self.parts:
             items = _items(value.lower().replace("x", ",") if isinstance(value, str) else value)
             numbers = [Setting(0, "", (0, 2**15))._read(item) for item in items] or self.default
@@ -72,7 +80,7 @@ class Setting(NamedTuple):
             if (names or not self.default) and all(isinstance(name, str) for name in names):
                 return names
         elif self.choices:
-            return word if word in self.choices else self._number(value, int)
+            return self._number(value, self.number)
         elif kind is bool:
             return TRUTHS[word]
         elif kind is not str:

@@ -12,7 +12,7 @@ from hstr_ros.nodes import preview
 from hstr_ros.nodes.base import HstrNode
 from hstr_ros.nodes.detection_messages import Detection2DArray, from_message, with_ids
 from hstr_ros.nodes.health import OK, status
-from hstr_ros.nodes.perception import DETECTIONS, TRACKS, Inbox, Work, create_output
+from hstr_ros.nodes.perception import DETECTIONS, TRACKS, QueuedInbox, Work, create_output
 from hstr_ros.nodes.priority import give_way
 from hstr_ros.perception import Detections, Tracker
 from hstr_ros.perception.motion_log import MotionLog
@@ -34,8 +34,8 @@ class TrackingNode(HstrNode):
         self._work = Work()
         self._preview = preview.Preview(self) if self.setting("use_images") else None
         wake = self.create_worker(self._step).wake
-        self._detections = Inbox(self, Detection2DArray, DETECTIONS, wake, MAX_WAIT)
-        self._images = Inbox.of_images(self, wake) if self._preview else None
+        self._detections = QueuedInbox(self, Detection2DArray, DETECTIONS, wake, MAX_WAIT)
+        self._images = QueuedInbox.of_images(self, wake) if self._preview else None
 
     def diagnose(self) -> list[DiagnosticStatus]:
         source = "images" if self._motion_known else "detections"
@@ -46,12 +46,12 @@ class TrackingNode(HstrNode):
             "previews": self._preview.made if self._preview else 0,
         }
         report = [
-            self._detections.diagnose("detections", "start a detector, or remap hstr/detections"),
+            self._detections.report("detections", "start a detector, or remap hstr/detections"),
             status("tracking", OK, "following objects", {**values, "motion_from": source}),
         ]
         if self._images:
             remedy = "remap hstr/image to the detector's images, for camera motion and a preview"
-            report.append(self._images.diagnose("images", remedy, silent_level=OK))
+            report.append(self._images.report("images", remedy, silent_level=OK))
         return report
 
     def _step(self) -> bool:

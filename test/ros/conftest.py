@@ -4,6 +4,12 @@ from graph import CONFIG, Graph
 from rclpy.signals import SignalHandlerOptions
 
 
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "graph" in item.fixturenames:  # starting a node takes a second
+            item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture(scope="session")
 def ros():
     rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
@@ -25,5 +31,5 @@ def arguments():
     defaults = dict.fromkeys(["reference_topic", "bag", "scale", "roi", "model"], "")
     defaults.update(params_file=str(CONFIG / "drone.yaml"), low_topic="low/image_raw")
     defaults.update(use_sim_time="false", demo="false", log_level="info")
-    defaults.update(detection_topic="hstr/image")
+    defaults.update(detection_topic="hstr/image", tracking="true")
     return lambda **given: {**defaults, **given}

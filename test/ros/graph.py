@@ -34,7 +34,7 @@ from hstr_ros.recordings.rig import SimulatedRig
 
 PREFIX = Path(get_package_prefix("hstr_ros"))
 CONFIG = PREFIX / "share/hstr_ros/config"
-DEADLINE = 120  # seconds; only a failing test waits this long
+DEADLINE = 60  # seconds; only a failing test waits this long
 SIZE = 448, 256
 RIG = SimulatedRig(every=1)
 
@@ -115,14 +115,13 @@ class Graph:
     def spawn(self, executable, *arguments, **parameters):
         """Start a node, and leave its end to the test."""
         command = [PREFIX / "lib/hstr_ros" / executable, "--ros-args", *arguments]
-        if executable == "fusion_node":  # its frames wait for the model, however slow that is
-            parameters = {"max_backlog": 600, **parameters}
+        if executable == "fusion_node":  # so that the machine's speed changes no frame
+            parameters = {"max_backlog": 600, "effort": 1, **parameters}
         command += ["-r", f"__ns:={self.namespace}"]
-        if parameters:
-            file = self.folder / f"{uuid.uuid4().hex}.yaml"
-            file.write_text(yaml.safe_dump({"/**": {"ros__parameters": parameters}}))
-            command += ["--params-file", file]
-        return Process(command, self.folder)
+        parameters["diagnostic_period"] = 0.15  # tests wait for many reports
+        file = self.folder / f"{uuid.uuid4().hex}.yaml"
+        file.write_text(yaml.safe_dump({"/**": {"ros__parameters": parameters}}))
+        return Process([*command, "--params-file", file], self.folder)
 
     def start(self, executable, *arguments, **parameters):
         """Start a node that must stay alive, and wait for its first report."""

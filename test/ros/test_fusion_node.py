@@ -43,6 +43,20 @@ def test_alone_it_turns_each_low_frame_into_one_sharper_frame(graph):
     assert values["backend"] and values["dropped"] == "0"
 
 
+def test_confidence_and_the_self_checks_gain_come_with_the_frames(graph):
+    graph.start(NODE, self_check=0.1, effort="auto")
+    output, confidence = Output(graph), graph.listen(Image, "hstr/confidence")
+    low, reference = graph.cameras("low", "reference")
+    output.play(low, [0])
+    assert all(output.fly(low, reference, range(4, 13)))
+    graph.wait(lambda: len(confidence) == len(output))
+    assert [each.header for each in confidence] == [each.header for each in output.images]
+    assert {(m.width, m.height, m.encoding) for m in confidence} == {(112, 64, "mono8")}
+    assert max(confidence[0].data) == 0 and np.mean(confidence[-1].data) > 64
+    status, values = graph.diagnostic(NODE, "self_check", lambda _, v: "gain_db" in v)
+    assert float(values["gain_db"]) > 2 and "dB over plain upscaling" in status.message
+
+
 def test_camera_info_follows_a_remap_and_is_scaled_about_pixel_centres(graph):
     node = graph.start(NODE, "-r", "low/image_raw:=wide/image_color", scale=2)
     output = Output(graph)
@@ -168,7 +182,7 @@ def test_bad_messages_are_dropped_counted_and_named(graph):
     assert stamps(output.images) == [header(0).stamp]
     _, values = graph.received(NODE, "low", 4)
     assert values["bad"] == "3" and "h264" in values["last_fault"]
-    assert f"dropped a frame on {graph.namespace}/low/image_raw" in node.log
+    assert f"dropped a message on {graph.namespace}/low/image_raw" in node.log
 
 
 def test_a_homography_may_come_first_and_be_for_other_sizes(graph):

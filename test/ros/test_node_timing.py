@@ -1,20 +1,18 @@
 """The nodes' queues, with made-up times."""
 
-import itertools
-
 from graph import header
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hstr_ros.nodes.camera import Cadence, Capture
+from hstr_ros.fusion.pipeline import Picture
 from hstr_ros.nodes.pairing import Pairing
 from hstr_ros.nodes.worker import Backlog
 from hstr_ros.recordings.decode import stamp_seconds
 
 
-def capture(index):
+def picture(index):
     """It carries its frame number in place of an image."""
-    return Capture(header(index), stamp_seconds(header(index)), index, 0.0)
+    return Picture(None, stamp_seconds(header(index)), index, header(index), 0.0)
 
 
 @given(offset=st.integers(-4, 4), lateness=st.integers(-20, 20), passes=st.integers(1, 3))
@@ -23,9 +21,9 @@ def test_a_reference_pairs_with_the_nearest_low_frame_whenever_it_arrives(offset
     pairing = Pairing(30, 0.1, lambda reference, low: pairs.append((reference.image, low.image)))
     moments = range(24, 70, 4)
     for index in list(range(100)) * passes:
-        pairing.add_low(capture(index))
+        pairing.add_low(picture(index))
         if index - lateness in moments:
-            pairing.add_reference(capture(index - lateness + offset / 10))
+            pairing.add_reference(picture(index - lateness + offset / 10))
     assert pairs == [(moment + offset / 10, moment) for moment in moments] * passes
     assert pairing.unpaired == 0
 
@@ -34,10 +32,10 @@ def test_wild_stamps_do_not_block_later_pairs():
     pairs = []
     pairing = Pairing(5, 0.1, lambda reference, low: pairs.append((reference.image, low.image)))
     for index in [-1e11, 1e6] * 10:  # before the epoch, and far ahead
-        pairing.add_reference(capture(index))
+        pairing.add_reference(picture(index))
     for index in -1e11, 1e7, 0, 1:
-        pairing.add_low(capture(index))
-    pairing.add_reference(capture(1))
+        pairing.add_low(picture(index))
+    pairing.add_reference(picture(1))
     assert pairs == [(1, 1)]
 
 
@@ -62,13 +60,3 @@ def test_a_full_backlog_drops_the_oldest():
     for item in "abc":
         backlog.put(item)
     assert (backlog.take_while(), backlog.dropped) == (["b", "c"], 1)
-
-
-@given(st.lists(st.floats(-0.1, 0.1), min_size=60, max_size=60), st.sets(st.integers(4, 10)))
-def test_missing_frames_are_counted_but_not_jitter_pauses_or_loops(jitter, holes):
-    cadence = Cadence()
-    missing = {5 * hole for hole in holes}
-    for start, index in itertools.product([0, 1000, 0], range(60)):
-        if index not in missing:
-            cadence.add((start + index + jitter[index] / 2) / 30)
-    assert cadence.missing == 3 * len(missing)

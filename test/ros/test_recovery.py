@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from diagnostic_msgs.msg import DiagnosticStatus
-from graph import SIZE, Output, Process, gain, header, shots, stamps
+from graph import DEADLINE, SIZE, Output, Process, gain, header, shots, stamps
 from hstr_ros.msg import Homography
 
 NODE = "fusion_node"
@@ -60,6 +60,44 @@ def test_a_backend_that_is_late_throws_hangs_or_gives_nan_costs_only_sharpness(g
     assert {(image.width, image.height) for image in output.images} == {SIZE}
     graph.diagnostic(NODE, "fusion", lambda _, v: int(v["reloads"]) > 0 and int(v["failed"]) > 1)
     assert node.stop(signal.SIGINT) == 0  # though one thread still hangs
+
+
+def test_a_bug_is_logged_with_its_traceback_and_costs_one_frames_sharpness(graph, fault):
+    node = graph.start(NODE)
+    output = Output(graph)
+    low, reference = graph.cameras("low", "reference")
+    fused = []
+    for index, kind in enumerate(["", "bug", ""]):
+        fault(kind)
+        fused += output.fly(low, reference, [index])
+    assert fused == [True, False, True] and "KeyError" in output.statuses[1].reason
+    assert "Traceback" in node.log and "in buggy_fuse" in node.log and "backend f" not in node.log
+    assert graph.running.pop().stop() == 0
+
+
+def test_an_abandoned_model_that_wakes_changes_nothing(graph, fault):
+    graph.start(NODE, backend="openvino", max_backlog=0.04, max_stall=0.3)
+    output = Output(graph)
+    cameras = graph.cameras("low", "reference")
+    fly_until(graph, output, *cameras, lambda status: status.fused)
+    fault("stall")
+    fly_until(graph, output, *cameras, lambda status: "does not answer" in status.reason)
+    fly_until(graph, output, *cameras, lambda status: status.fused)  # by a new model
+    fault("wake")
+    graph.wait(lambda: not (graph.folder / "fault").read_text())
+    for _ in range(3):
+        fly_until(graph, output, *cameras, lambda status: status.fused)
+    assert stamps(output.images) == [header(index).stamp for index in range(len(output))]
+
+
+def test_a_first_load_that_fails_late_stops_the_node(graph, fault):
+    fault("load")
+    node = graph.start(NODE, backend="openvino", max_backlog=0.04)
+    output, low = Output(graph), graph.camera("low/image_raw")
+    output.play(low, [0])
+    graph.running.remove(node)
+    fault("refuse")
+    assert node.popen.wait(DEADLINE) == 1 and "no such device" in node.log
 
 
 def test_one_bad_result_leaves_the_next_frame_alone(graph, fault):

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import time
-from collections import Counter, deque
+from collections import Counter
 from typing import Iterable, Iterator, Sequence
 
 from hstr_ros.evaluation.flight.pairing import Step
 from hstr_ros.fusion.fuser import Frame, Fuser
-from hstr_ros.fusion.pipeline import Player
-from hstr_ros.fusion.timeline import Entry, Timeline
+from hstr_ros.fusion.pipeline import FusionPipeline
+from hstr_ros.fusion.timeline import Entry
 
 SPARSE = 4  # references to each one that a SparseExam gets
 
@@ -20,34 +20,27 @@ class Stream:
     def __init__(self, fuser: Fuser, max_delay: float = 0) -> None:
         self.fuser = fuser
         self.seconds = 0.0  # that the last frame took, with the references before it
-        self._timeline = Timeline(max_delay)
-        self._player = Player(fuser, self._timeline)
-        self._due: deque[tuple[Entry, list[Entry]]] = deque()
+        self._pipeline = FusionPipeline(fuser, max_delay)
         self._preparing = 0.0
 
     def add(self, step: Step) -> None:
-        picture = step.picture._replace(origin=step)
-        self._queue(self._timeline.add(picture.camera, picture.stamp, step.time, picture))
+        self._pipeline.add(step.picture._replace(origin=step, arrival=step.time))
 
     def flush(self) -> None:
-        self._queue(self._timeline.flush())
+        self._pipeline.flush()
 
     def advance(self) -> bool:
         """Take in the references that are due. True if a low frame is due after them."""
         start = time.perf_counter()
-        while self._due and self._due[0][0].camera is not None:
-            self._player.add_reference(self._due.popleft()[0])
+        due = self._pipeline.advance()
         self._preparing += time.perf_counter() - start
-        return bool(self._due)
+        return due
 
     def fuse(self) -> tuple[Step, Frame]:
-        start, (entry, later) = time.perf_counter(), self._due.popleft()
-        frame = self._player.fuse(entry, later)
+        start = time.perf_counter()
+        low, frame = self._pipeline.fuse()
         self.seconds, self._preparing = time.perf_counter() - start + self._preparing, 0.0
-        return entry.item.origin, frame
-
-    def _queue(self, entries: list[Entry]) -> None:
-        self._due.extend((entry, entries[index + 1 :]) for index, entry in enumerate(entries))
+        return low.origin, frame
 
 
 class Alone(Stream):
@@ -82,9 +75,10 @@ class Exam(Stream):
 
     def fuse(self) -> tuple[Step, Frame]:
         step, frame = super().fuse()
-        self._fused, lap = step.index, self._player.lap or 0
+        self._fused, pipeline = step.index, self._pipeline
         for each in self._withheld.pop(step, ()):
-            self._player.add_reference(Entry(each.picture, each.picture.camera, each.stamp, lap))
+            reference = Entry(each.picture, each.picture.camera, each.stamp, pipeline.epoch)
+            pipeline.use_reference(reference)
         return step, frame
 
 

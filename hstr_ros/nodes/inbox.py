@@ -1,8 +1,4 @@
-"""A subscription that suits any camera driver.
-
-A reliable subscriber hears nothing from a best-effort camera, and a best-effort one loses most
-large images. So this is reliable, with a best-effort twin for as long as some publisher needs one.
-"""
+"""An incoming topic: a subscription that suits any publisher, and a report on its health."""
 
 from __future__ import annotations
 
@@ -11,29 +7,43 @@ from collections import deque
 from functools import partial
 from typing import Any, Callable
 
+from diagnostic_msgs.msg import DiagnosticStatus
 from rclpy.qos import QoSProfile, ReliabilityPolicy
 from rclpy.qos_overriding_options import QoSOverridingOptions
 
 # The class is defined in different modules on Humble and Jazzy. This one has it on both.
 from rclpy.subscription import Subscription, SubscriptionEventCallbacks
 
+from hstr_ros.fusion.pacing import Cadence
 from hstr_ros.nodes.base import HstrNode
+from hstr_ros.nodes.health import OK, WARN, Faults, Rate, status
+from hstr_ros.recordings.decode import stamp_seconds
 
 DEPTH = 10
 BEST_EFFORT = ReliabilityPolicy.BEST_EFFORT
 COPY_WINDOW = 5.0  # seconds within which both subscriptions deliver a message that both get
 
 
-class ImageSubscription:
+class Inbox:
+    """Counts a topic's messages, and passes each to `callback`, which should return quickly.
+
+    A reliable subscriber hears nothing from a best-effort camera, and a best-effort one loses most
+    large images. So this is reliable, with a best-effort twin while some publisher needs one.
+    """
+
     def __init__(
         self, node: HstrNode, kind: type, topic: str, callback: Callable[[Any], None]
     ) -> None:
+        self.topic = node.resolve_topic_name(topic)
+        self.faults, self.cadence = Faults(node.get_logger()), Cadence()
+        self.received = self.publishers = 0
         self.lost = 0  # messages that the middleware knows it has missed
-        self.publishers = 0
+        self.arrival = time.monotonic()  # of the last message
         self._node, self._topic, self._callback = node, topic, callback
+        self._rate = Rate()
         self._subscribe = partial(node.create_subscription, kind, topic)
         self._twin: Subscription | None = None
-        self._unmatched: deque[tuple[Any, bool, float]] = deque(maxlen=4 * DEPTH)
+        self._unmatched: deque[tuple[float, bool, float]] = deque(maxlen=4 * DEPTH)
         self._main = self._subscribe(
             partial(self._receive, False),
             DEPTH,
@@ -45,6 +55,32 @@ class ImageSubscription:
             qos_overriding_options=QoSOverridingOptions.with_default_policies(),
         )
         node.create_steady_timer(1.0, self._follow_publishers)
+
+    @property
+    def silent(self) -> bool:
+        return time.monotonic() - self.arrival > self.cadence.silence
+
+    def diagnose(
+        self, name: str, remedy: str, silent_level: bytes = WARN, **values: Any
+    ) -> DiagnosticStatus:
+        """`remedy` is for silence. Call it at each report."""
+        rate, fault = self._rate.update(self.received), self.faults.recent()
+        level, message = self._reception(rate)
+        if self.silent:
+            level, message = silent_level, f"nothing on {self.topic}: {remedy}"
+        elif fault:
+            level, message = WARN, fault
+        counts = {
+            "topic": self.topic,
+            "rate_hz": rate,
+            "received": self.received,
+            "bad": self.faults.count,
+            "last_fault": self.faults.last,
+        }
+        return status(name, level, message, {**counts, **values})
+
+    def _reception(self, rate: float) -> tuple[bytes, str]:
+        return OK, f"{'receiving' if self.received else 'waiting for'} {self.topic}"
 
     def _follow_publishers(self) -> None:
         offers = [
@@ -71,11 +107,14 @@ class ImageSubscription:
     def _receive(self, from_twin: bool, message: Any) -> None:
         # Both hear a reliable camera while a best-effort one is listed, as a killed driver is for
         # 20 s. Each delivery cancels one from the other side, so repeated stamps still pass.
-        stamp, now = (message.header.stamp.sec, message.header.stamp.nanosec), time.monotonic()
+        stamp, now = stamp_seconds(message.header), time.monotonic()
         for entry in self._unmatched:
             if entry[:2] == (stamp, not from_twin) and now - entry[2] < COPY_WINDOW:
                 self._unmatched.remove(entry)
                 return
         if self._twin:
             self._unmatched.append((stamp, from_twin, now))
-        self._callback(message)
+        self.received, self.arrival = self.received + 1, now
+        self.cadence.add(stamp, now)
+        with self.faults.guard(f"a message on {self.topic}"):
+            self._callback(message)
