@@ -99,6 +99,34 @@ def test_it_stays_put_when_it_is_right_or_cannot_tell(flight):
     assert fly(**flight)[1] == {0}
 
 
+def watch_a_walker(offset, parallax):
+    """A still camera, and a near object that the reference sees `parallax` pixels further on."""
+
+    def scene(time, ahead):
+        image, x = view(200, time, 0), 20 + 40 * time + ahead
+        cv2.circle(image, (round(16 * x), 16 * 56), 16 * 14, (255,) * 3, -1, cv2.LINE_AA, 4)
+        return image
+
+    estimate, history = Clock(), History()
+    for index in range(110):
+        low = cv2.resize(scene(index / 30, 0), LOW, interpolation=cv2.INTER_AREA)
+        history.add(CameraFrame(low, cv2.cvtColor(low, cv2.COLOR_BGR2GRAY), index / 30))
+        if index % 4 == 0 and index > 12:
+            time = index / 30 - 0.4
+            reference = scene(time, parallax)
+            estimate.update(reference, time + offset, resize_matrix(SHARP, LOW), history)
+    return estimate.offset
+
+
+@pytest.mark.parametrize("parallax", [-1.4, 1.4])
+def test_a_near_objects_parallax_is_no_offset(parallax):
+    assert watch_a_walker(0, parallax) == 0
+
+
+def test_a_still_camera_finds_a_real_offset_from_one_moving_object():
+    assert watch_a_walker(0.3, 0) == pytest.approx(0.3, abs=0.01)
+
+
 def test_it_rests_once_it_has_settled(monkeypatch):
     probes, probe = [], clock.Probe
     monkeypatch.setattr(clock, "Probe", lambda *args: probes.append(1) or probe(*args))

@@ -1,9 +1,9 @@
 """Estimate from the pictures how far a reference camera's clock is ahead of the low camera's.
 
 In a steady pan an offset looks like a shift of the homography. Two things tell them apart. At the
-true offset, moving objects and parallax leave the least misfit after the best homography. And only
-there does a rigid rig's homography stay the same while the speed changes. With neither, the offset
-stays as it is.
+true offset, moving objects and parallax leave the least residual after the best homography. And
+only there does a rigid rig's homography stay the same while the speed changes. With neither, the
+offset stays as it is.
 """
 
 from __future__ import annotations
@@ -20,15 +20,17 @@ from hstr_ros.core.images import size_of
 from hstr_ros.registration.clock_probe import REACH, Probe, Thumbnails, thumbnail_size
 
 SPACING = 0.2  # seconds between the references that are probed
-VOTES, STEADY_PROBES, MAX_PROBES = 3, 6, 10  # for a verdict by misfit; by steadiness; in one round
+VOTES, STEADY_PROBES = 3, 6  # probes that must agree, by the residual and by the steadiness
+MAX_PROBES = 10  # in one round of measuring
 FIRST_REST, LONGEST_REST = 6.0, 30.0  # seconds between rounds
-DIP = 0.8  # of the misfit on either side, below which a frame stands out
-NOISE = 0.004  # of misfit, which resampling alone can add
+DIP = 0.8  # of the residual on either side, below which a frame stands out
+NOISE = 0.004  # of residual, which resampling alone can add
 DIP_REACH = 0.28  # seconds within which it must rise so
 TOLERANCE = 0.25  # of a low frame's period: a smaller error is left alone
 MIN_PERIOD = 0.01  # seconds: faster cameras are timed no more finely than this one
 JITTER = 0.02  # thumbnail pixels by which even a steady homography is measured to move
 STILL = 0.2  # and those above which it is not steady
+STILL_VIEW = 2.0  # and those below which the camera itself has not moved
 STEADY = 0.25  # of the homography's movement at the present offset, that the true one may leave
 
 
@@ -84,8 +86,8 @@ class Clock:
             self._probes.append(probe)
 
     def _judge(self, period: float) -> None:
-        """Move the offset and measure again, or rest, or go on with this round."""
-        found = _by_misfit(self._probes, self.offset, period, self._refining)
+        """Move the offset and measure again, or pause, or wait for more probes."""
+        found = _by_residual(self._probes, self.offset, period, self._refining)
         if found is None:
             found = _by_steadiness(self._probes, self.offset, period)
         moves = found is not None and abs(found - self.offset) > TOLERANCE * period
@@ -104,7 +106,7 @@ def _still(lows: Sequence[CameraFrame]) -> bool:
     return cv2.norm(a, b, cv2.NORM_INF) < 8
 
 
-def _by_misfit(
+def _by_residual(
     probes: Sequence[Probe], offset: float, period: float, refining: bool
 ) -> float | None:
     """The offset at which the references fit best, unless the homography speaks against it.
@@ -119,7 +121,7 @@ def _by_misfit(
         return offset
     votes = sum(
         abs(at - middle) < max(period / 2, 0.15 * abs(middle - offset))
-        and (refining or least + NOISE / 2 < DIP * _at(probe, "misfit", np.array(offset)))
+        and (refining or _outweighs_parallax(probe, least, offset))
         for probe, at, least in dips
     )
     there, here = _movement(probes, np.array([middle]), offset, VOTES)
@@ -127,8 +129,21 @@ def _by_misfit(
     return middle if votes >= max(VOTES, len(dips) / 2) and not unsettles else None
 
 
+def _outweighs_parallax(probe: Probe, least: float, offset: float) -> bool:
+    """Whether the reference fits clearly worse at the present `offset` than at its best.
+
+    A still camera has only moving objects to go by, and parallax shifts a near one along its path
+    just as a small offset would. There the object must lie well off its place in the low frame.
+    """
+    here = float(_at(probe, "residual", np.array(offset)))
+    near = [each for each in probe.samples if abs(each.offset - offset) < DIP_REACH]
+    if near and np.ptp([each.positions for each in near], axis=0).max() < STILL_VIEW:
+        return here > (least + max(each.residual for each in probe.samples)) / 2
+    return least + NOISE / 2 < DIP * here
+
+
 def _by_steadiness(probes: Sequence[Probe], offset: float, period: float) -> float | None:
-    """The offset at which the homography holds still, unless the misfit speaks against it."""
+    """The offset at which the homography holds still, unless the residual speaks against it."""
     if len(probes) < STEADY_PROBES:
         return None
     offsets = offset + np.arange(-REACH, REACH, period / 8)
@@ -143,26 +158,28 @@ def _by_steadiness(probes: Sequence[Probe], offset: float, period: float) -> flo
         return None
     if not np.isfinite(np.pad(ratio, 1, constant_values=math.inf)[valley[[0, -1]] + (0, 2)]).all():
         return None
-    misfits = np.array(
-        [_at(probe, "misfit", np.array([offsets[best], offset])) for probe in probes]
+    residuals = np.array(
+        [_at(probe, "residual", np.array([offsets[best], offset])) for probe in probes]
     )
     return (
-        float(offsets[best]) if np.nanmedian(DIP * misfits[:, 0] - misfits[:, 1]) < NOISE else None
+        float(offsets[best])
+        if np.nanmedian(DIP * residuals[:, 0] - residuals[:, 1]) < NOISE
+        else None
     )
 
 
 def _dip(probe: Probe) -> tuple[float, float] | None:
-    """The offset with the least misfit, and that misfit, if it is clearly more on both sides."""
-    offsets, misfits = np.array([sample[:2] for sample in probe.samples]).T
-    best = int(misfits.argmin())
-    high = DIP * misfits > misfits[best] + NOISE
+    """The best offset and its residual, if the residual is clearly larger on both sides."""
+    offsets, residuals = np.array([sample[:2] for sample in probe.samples]).T
+    best = int(residuals.argmin())
+    high = DIP * residuals > residuals[best] + NOISE
     away = offsets - offsets[best]
     for way in -1, 1:
         side = high[(way * away > 0) & (way * away < DIP_REACH)][::way]
         if len(side) < 2 or not side[-2:].all():
             return None
     three = np.s_[best - 1 : best + 2]
-    a, b, c = np.polyfit(offsets[three] - offsets[best], misfits[three], 2)
+    a, b, c = np.polyfit(offsets[three] - offsets[best], residuals[three], 2)
     return float(offsets[best] - b / (2 * a)), float(c - b * b / (4 * a))
 
 
@@ -180,8 +197,8 @@ def _movement(
 
     Both are taken over the same probes, and are NaN where fewer than `least` reach.
     """
-    places = np.array([_at(probe, "places", np.append(offsets, offset)) for probe in probes])
-    reached = np.isfinite(places[:, :1, :-1] + places[:, :1, -1:])
+    positions = np.array([_at(probe, "positions", np.append(offsets, offset)) for probe in probes])
+    reached = np.isfinite(positions[:, :1, :-1] + positions[:, :1, -1:])
     count = np.where(reached.sum(0) >= least, reached.sum(0), math.nan)
 
     def spread(values: np.ndarray) -> np.ndarray:
@@ -189,7 +206,7 @@ def _movement(
         variance = np.where(reached, (values - mean) ** 2, 0).sum(0) / (count - 1)
         return np.sqrt(variance.mean(0) + JITTER**2)
 
-    return spread(places[..., :-1]), spread(places[..., -1:])
+    return spread(positions[..., :-1]), spread(positions[..., -1:])
 
 
 def _snapped(offset: float, probes: Sequence[Probe], period: float) -> float:

@@ -1,4 +1,4 @@
-"""Lay one reference over the low frames before and after its own, on thumbnails."""
+"""Align one reference with the low frames before and after its own, on band-passed thumbnails."""
 
 from __future__ import annotations
 
@@ -19,14 +19,16 @@ NEAR, STRIDE = 0.09, 0.06  # seconds: every frame this near is tried, and beyond
 OVERLAP_AREA, LOW_AREA = 4500, 20_000  # most pixels in a thumbnail
 MIN_AREA = 300
 RIM = 3  # pixels of a pattern that its edge spoils
-MAX_MISFIT = 0.75  # the share of a pattern left unexplained, above which a frame shows another view
+MAX_RESIDUAL = (
+    0.75  # the share of a pattern left unexplained, above which a frame shows another view
+)
 MIN_CONTRAST = 0.5  # grey levels
 
 
 class Sample(NamedTuple):
     offset: float  # that the clocks would have, if this low frame were the reference's own
-    misfit: float  # left after the best homography: moving objects, parallax and noise
-    places: np.ndarray  # of four points of the reference, in thumbnail pixels
+    residual: float  # left after the best homography: moving objects, parallax and noise
+    positions: np.ndarray  # of four points of the reference, in thumbnail pixels
     matrix: np.ndarray  # from the template to the thumbnail
     errors: np.ndarray  # squared, at each of the template's pixels
     inside: np.ndarray  # where those count
@@ -123,7 +125,7 @@ class Probe:
                     self.samples.insert(0 if way > 0 else len(self.samples), sample)
                 self._open[way] = sample is not None
 
-    def misfit(self, low: CameraFrame, matrix: np.ndarray) -> float:
+    def residual(self, low: CameraFrame, matrix: np.ndarray) -> float:
         """The share of the pattern that another probe's `matrix` leaves unexplained."""
         view, inside = self._warp(self._thumbnails(low, self._size), matrix)
         ours, theirs = (cv2.norm(each, cv2.NORM_L2, inside) for each in (self._template, view))
@@ -134,23 +136,25 @@ class Probe:
     ) -> Sample | None:
         pattern = self._thumbnails(low, self._size)
         found = self._align(pattern, guess)
-        if found is None or found[1] > MAX_MISFIT / 2:  # a jolt may have put it out of reach
+        if found is None or found[1] > MAX_RESIDUAL / 2:  # a jolt may have put it out of reach
             shift, _ = cv2.phaseCorrelate(self._template, self._warp(pattern, guess)[0])
             again = self._align(pattern, guess @ translation(*shift))
             found = min(filter(None, (found, again)), key=lambda each: each[1], default=None)
-        if found is None or found[1] > MAX_MISFIT:
+        if found is None or found[1] > MAX_RESIDUAL:
             return None
-        matrix, misfit, errors, inside = found
-        if last:  # compare on the ground that both show, so that what leaves the view is no news
+        matrix, residual, errors, inside = found
+        if (
+            last
+        ):  # compare on the ground that both show, so that what leaves the view does not count
             now, then = (cv2.mean(each, inside & last.inside)[0] for each in (errors, last.errors))
-            misfit = last.misfit * (now + 1e-4) / (then + 1e-4)
-        places = project(matrix, self._points)
-        return Sample(self.stamp - low.stamp, misfit, places, matrix, errors, inside)
+            residual = last.residual * (now + 1e-4) / (then + 1e-4)
+        positions = project(matrix, self._points)
+        return Sample(self.stamp - low.stamp, residual, positions, matrix, errors, inside)
 
     def _align(
         self, pattern: np.ndarray, matrix: np.ndarray
     ) -> tuple[np.ndarray, float, np.ndarray, np.ndarray] | None:
-        """The best homography by inverse composition, its misfit, errors and overlap."""
+        """The best homography by inverse composition, its residual, errors and overlap."""
         for _ in range(6):
             view, inside = self._warp(pattern, matrix)
             count = cv2.countNonZero(inside)

@@ -46,19 +46,19 @@ def search_offset(
         return None
     followed.extend(lows, np.inf, stride=0)
 
-    def misfit_at(sample: Sample) -> float:
+    def residual_at(sample: Sample) -> float:
         pairs = ((probe, probe.stamp - sample.offset) for probe in probes)
         each = [
-            probe.misfit(lows[nearest(stamp)], sample.matrix)
+            probe.residual(lows[nearest(stamp)], sample.matrix)
             for probe, stamp in pairs
             if abs(stamps[nearest(stamp)] - stamp) < period
         ]
         # Near the end of a recording few references overlap it, and those fit too easily.
         return sum(each) / len(each) if len(each) >= min(3, len(probes)) else np.inf
 
-    offsets, misfits = np.array([(each.offset, misfit_at(each)) for each in followed.samples]).T
-    best = int(misfits.argmin())
-    rivals = misfits[np.abs(offsets - offsets[best]) > max(_VALLEY, 1.5 * period)]
-    is_valley = np.isfinite(np.pad(misfits, 1, constant_values=np.inf)[[best, best + 2]]).all()
-    stands_out = rivals.size and misfits[best] + NOISE < DIP * rivals.min()
+    offsets, residuals = np.array([(each.offset, residual_at(each)) for each in followed.samples]).T
+    best = int(residuals.argmin())
+    rivals = residuals[np.abs(offsets - offsets[best]) > max(_VALLEY, 1.5 * period)]
+    is_valley = np.isfinite(np.pad(residuals, 1, constant_values=np.inf)[[best, best + 2]]).all()
+    stands_out = rivals.size and residuals[best] + NOISE < DIP * rivals.min()
     return float(offsets[best]) if is_valley and stands_out else None

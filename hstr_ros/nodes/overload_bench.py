@@ -1,1 +1,0 @@
-from hstr_ros.cli.bench_ros import time_overload  # noqa: F401
