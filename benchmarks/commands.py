@@ -1,99 +1,101 @@
-"""Time the commands from start to end, at a small and a large size.
+"""Time the commands from start to end, with their peak memory. Linux only.
 
-    python benchmarks/commands.py [--frames N] [WxH ...]
+    python benchmarks/commands.py [NAME...] [--seconds 10] [--size 1920x1080] [--scale 3]
 
-The last rows set `hstr fuse`'s time for a frame against the Fuser's own, on the same pictures.
+The input is a generated flight at 30 Hz with references at 5 Hz, as two videos. The
+sharp video starts a second before the low one. For "photographs" it is one pair, at --size.
 """
 
 from __future__ import annotations
 
 import argparse
-import io
+import itertools
+import os
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
-from typing import Any, Iterator
-from unittest.mock import patch
 
-import numpy as np
+import cv2
 
-from hstr_ros import Fuser, cli
 from hstr_ros.cli import options
-from hstr_ros.fusion import pipeline as playback
-from hstr_ros.recordings.bag.reader import open_bag
-from hstr_ros.recordings.recording import Recording
+from hstr_ros.evaluation.bench import RATE
+from hstr_ros.evaluation.bench_report import markdown
+from hstr_ros.recordings.ffmpeg.files import VideoWriter
+from hstr_ros.recordings.flight import Flight
+from hstr_ros.recordings.rig import SimulatedRig
 
-SIZES = (672, 380), (1920, 1080)
-WARM_UP = 12  # frames
+EVERY = 6
 COMMANDS = {
-    "simulate": "simulate --out bag --size {size} --frames {frames}",
-    "fuse, to a bag": "fuse bag --out fused",
-    "fuse, to a video": "fuse bag --out fused.mp4",
-    "evaluate": "evaluate bag --out report",
-    "check": "check bag",
-    "demo": "demo --out demo --size {size} --frames {frames}",
-    "export": "export --out export --size {size}",
-    "adapt, 20 steps": "adapt bag --out adapted --steps 20",
-    "train, 20 steps": "train --data . --out run --steps 20",
+    "fuse-0": "fuse fast.mp4 sharp.mp4 --effort 0 --out {out}.mp4",
+    "fuse-1": "fuse fast.mp4 sharp.mp4 --out {out}.mp4",
+    "evaluate-0": "evaluate fast.mp4 sharp.mp4 --effort 0 --out {out}",
+    "evaluate-1": "evaluate fast.mp4 sharp.mp4 --out {out}",
+    "check": "check fast.mp4 sharp.mp4",
+    "adapt": "adapt fast.mp4 sharp.mp4 --steps 20 --out {out}",
+    "simulate": "simulate --size {size} --scale {scale} --every 6 --frames {frames} --out {out}",
+    "demo": "demo --size {size} --scale {scale} --frames {frames} --out {out}",
+    "export": "export --size {size} --scale {scale} --out {out}",
+    "photographs": "fuse wide.png narrow.png --model geometry --scale {scale} --out {out}.png",
+}
+COLUMNS = {
+    "command": ("command", "`hstr {}`"),
+    "seconds": ("seconds", "{:.1f}"),
+    "megabytes": ("peak MB", "{:.0f}"),
+    "status": ("exit status", "{}"),
 }
 
 
-def seconds(words: str, folder: str) -> float:
-    start = time.perf_counter()
-    command = [Path(sys.executable).with_name("hstr"), *words.split()]
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
-    if done.returncode and not words.startswith("check"):  # which fails a size that is too slow
-        sys.exit(done.stderr)
-    return time.perf_counter() - start
+def record(folder: Path, args: argparse.Namespace, frames: int) -> None:
+    rig = SimulatedRig(scale=args.scale, every=EVERY, zoom=1)
+    shots = itertools.islice(rig.shots(Flight(args.size), RATE), frames + round(RATE))
+    fast = VideoWriter(folder / "fast.mp4", RATE)
+    with fast, VideoWriter(folder / "sharp.mp4", RATE / EVERY) as sharp:
+        for shot in shots:
+            if shot.stamp >= 1:
+                fast.write(shot.low)
+            if shot.reference is not None:
+                sharp.write(shot.reference)
+    height, width = shot.truth.shape[:2]
+    cv2.imwrite(str(folder / "wide.png"), shot.low)
+    middle = shot.truth[height // 4 : -height // 4, width // 4 : -width // 4]
+    cv2.imwrite(str(folder / "narrow.png"), cv2.resize(middle, (width, height)))
 
 
-def frame_times(bag: Path, max_delay: float) -> tuple[float, float]:
-    """Milliseconds a frame after the warm-up: of the command, and of the Fuser alone."""
-    fuse_pictures, ends = playback.fuse_pictures, []
-
-    def timed(*arguments: Any) -> Iterator[Any]:
-        ends.clear()
-        for result in fuse_pictures(*arguments):
-            yield result
-            ends.append(time.perf_counter())
-
-    def mean() -> float:
-        return 1000 * float(np.diff(ends[WARM_UP:]).mean())
-
-    out = bag.with_name(f"delay{max_delay}.out")
-    quiet = patch.multiple(sys, stdout=io.StringIO(), stderr=io.StringIO())
-    with patch.object(playback, "fuse_pictures", timed), quiet:
-        cli.main(["fuse", str(bag), "--out", str(out), "--max-delay", str(max_delay)])
-    command = mean()
-    with open_bag(bag) as opened:
-        pictures = list(Recording(opened, None, []).pictures())
-    for _ in timed(pictures, Fuser(), max_delay):
-        pass
-    return command, mean()
+def run(words: str, folder: Path) -> dict[str, float]:
+    start, command = time.perf_counter(), [sys.executable, "-m", "hstr_ros.cli", *words.split()]
+    process = subprocess.Popen(command, cwd=folder, stdout=sys.stderr)
+    _, status, usage = os.wait4(process.pid, 0)
+    return {
+        "seconds": time.perf_counter() - start,
+        "megabytes": usage.ru_maxrss * 1024 / 1e6,
+        "status": status >> 8,
+    }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("sizes", nargs="*", type=options.size, default=SIZES)
-    parser.add_argument("--frames", type=options.at_least(2 * WARM_UP, int), default=90)
+    add = parser.add_argument
+    add("names", nargs="*", default=list(COMMANDS), help=f"of {', '.join(COMMANDS)} (default: all)")
+    add("--seconds", type=float, default=10, help="of the recording")
+    add("--size", type=options.size, default=(1920, 1080), help="of the output and the reference")
+    add("--scale", type=int, default=3)
+    add("--inputs", type=Path, help="a folder that keeps the videos for the next run")
     args = parser.parse_args()
-    sizes, rows = ["{}x{}".format(*size) for size in args.sizes], {}
-    for size in sizes:
-        with tempfile.TemporaryDirectory() as folder:
-            for name, words in COMMANDS.items():
-                took = seconds(words.format(size=size, frames=args.frames), folder)
-                rows.setdefault(name, []).append(f"{took:.1f} s")
-            for name, delay in ("live", 0), ("looking ahead", 2):
-                command, alone = frame_times(Path(folder, "bag"), delay)
-                text = f"{command:.1f} against {alone:.1f} ms: {command / alone - 1:+.0%}"
-                rows.setdefault(f"a frame of fuse, {name}", []).append(text)
-    print(f"| command | {' | '.join(sizes)} |\n" + "|---" * (1 + len(sizes)) + "|")
-    for name, cells in rows.items():
-        print(f"| {name} | {' | '.join(cells)} |")
+    frames, rows = round(args.seconds * RATE), []
+    settings = {"size": "{}x{}".format(*args.size), "scale": args.scale, "frames": frames}
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = args.inputs or Path(scratch)
+        if not (folder / "narrow.png").exists():
+            folder.mkdir(parents=True, exist_ok=True)
+            record(folder, args, frames)
+        for name in args.names:
+            figures = run(COMMANDS[name].format(out=Path(scratch, name), **settings), folder)
+            rows.append({"command": COMMANDS[name].format(out="out", **settings), **figures})
+    print(markdown(rows, COLUMNS))
 
 
 if __name__ == "__main__":

@@ -219,6 +219,7 @@ def test_simulate_records_references_late_and_by_their_own_clock(tmp_path):
         assert each.origin.time - pictures[0].origin.time == 10**8
 
 
+@pytest.mark.slow
 def test_fuse_writes_a_sharp_frame_for_each_low_one(simulated, tmp_path):
     assert main(["fuse", str(simulated), "--out", str(tmp_path / "out")]) == 0
     source, topics = read_all(simulated), read_all(tmp_path / "out")
@@ -234,6 +235,7 @@ def test_fuse_writes_a_sharp_frame_for_each_low_one(simulated, tmp_path):
     assert cv2.PSNR(fused, truth) > cv2.PSNR(bicubic(low, (384, 256)), truth) + 1
 
 
+@pytest.mark.slow
 def test_no_delay_gives_the_live_result(simulated, tmp_path):
     assert main(["fuse", str(simulated), "--max-delay", "0", "--out", str(tmp_path / "out")]) == 0
     fuser, live = Fuser(), []
@@ -246,6 +248,7 @@ def test_no_delay_gives_the_live_result(simulated, tmp_path):
     assert np.array_equal([decode(x) for x in read_all(tmp_path / "out")["/hstr/image"]], live)
 
 
+@pytest.mark.slow
 def test_fuse_writes_a_video_and_reports_bad_messages(tmp_path, capsys):
     path, out = write_rig(tmp_path / "bag", spoil=[2]), tmp_path / "out.mp4"
     assert main(["fuse", str(path), "--out", str(out)]) == 1  # blank frames cannot be fused

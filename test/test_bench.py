@@ -5,6 +5,10 @@ import pytest
 from detector_models import picture, red_finder
 
 from hstr_ros.cli import main
+from hstr_ros.evaluation.bench import Row, Timing
+from hstr_ros.evaluation.bench_report import records
+
+pytestmark = pytest.mark.slow
 
 
 def bench(tmp_path, *flags):
@@ -15,12 +19,13 @@ def bench(tmp_path, *flags):
 
 def test_each_size_gets_its_rows(tmp_path, capsys):
     rows = bench(tmp_path, "--no-baseline", "--size", "160x96", "--size", "203x120")
-    assert len(rows) == 6
+    assert len(rows) == 8
     for size in "160x96", "200x120":
         ahead, live, alone = (
             rows[f"lite{mode}", size]["psnr"] for mode in (", looking ahead", "", ", no reference")
         )
         assert ahead > live > alone
+        assert live >= rows["lite, effort 0", size]["psnr"] > alone
     assert "| lite, looking ahead | 200x120" in capsys.readouterr().out
 
 
@@ -28,9 +33,20 @@ def test_the_baseline_is_timed_in_the_same_run(tmp_path):
     pytest.importorskip("torch")
     rows = bench(tmp_path, "--size", "128x96")
     baseline, fast, lite = (rows[n, "128x96"] for n in ("published network", "hstrnet", "lite"))
-    assert lite["speed_up"] == pytest.approx(baseline["mean_ms"] / lite["mean_ms"])
+    assert (
+        baseline["speed_up"] == 1 and "eager float32" in baseline["runs_on"] and lite["psnr"] > 20
+    )
     assert fast["agreement_db"] > 45
     assert fast["psnr"] is None  # its weights are random
+
+
+def test_a_speed_up_compares_time_for_a_pixel():
+    rows = [
+        Row("published network", (100, 100), "", Timing(500, 0, 1)),
+        Row("lite", (200, 200), "", Timing(20, 0, 1), psnr=30),
+        Row("tracker", (100, 100), "", Timing(5, 0, 1)),
+    ]
+    assert [each["speed_up"] for each in records(rows)] == [1, pytest.approx(100), None]
 
 
 def test_perception_is_timed_and_scored_on_labelled_clips(tmp_path, capsys):

@@ -49,6 +49,7 @@ def test_an_error_is_one_line_and_leaves_nothing(line, tmp_path, capsys):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_the_demo_beats_bicubic_and_runs_twice(tmp_path, capsys, monkeypatch):
     monkeypatch.setitem(sys.modules, "rosbags", None)  # as on Python 3.8
     for name in ("hstr_demo", "hstr_demo_2"):
@@ -61,6 +62,7 @@ def test_the_demo_beats_bicubic_and_runs_twice(tmp_path, capsys, monkeypatch):
         assert cv2.imread(f"{name}/comparison.png").shape[1] > 2 * 384
 
 
+@pytest.mark.slow
 def test_the_demo_takes_frames_of_an_odd_size(tmp_path):
     flight = Flight((333, 251))
     for index in range(3):
@@ -70,6 +72,7 @@ def test_the_demo_takes_frames_of_an_odd_size(tmp_path):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.slow
 def test_an_interrupted_command_leaves_nothing(number, tmp_path):
     pytest.importorskip("rosbags")
     arguments = ["simulate", "--frames", "100000", "--size", "64x48", "--out", "bag"]

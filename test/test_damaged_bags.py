@@ -132,6 +132,7 @@ def test_lost_files_are_named_and_the_others_read(tmp_path):
 @pytest.mark.parametrize("kind", KINDS)
 @settings(max_examples=25)
 @given(share=st.floats(0, 1), zeros=st.sampled_from([0, 0, 70_000]))
+@pytest.mark.slow
 def test_a_cut_at_any_byte_leaves_every_whole_frame(kind, share, zeros):
     suffix, whole = recorded(kind)
     cut = min(int(share * len(whole)), len(whole) - 50)
@@ -275,6 +276,7 @@ def under_cap(spare_bytes, paths):
     return subprocess.check_output(command, text=True, cwd=paths[0].parent).splitlines()
 
 
+@pytest.mark.slow
 def test_what_would_expand_past_the_limits_is_refused_under_a_cap_on_memory(tmp_path):
     paths, words = zip(*write_bombs(tmp_path))
     refusals = under_cap(500 * 10**6, paths)
@@ -283,6 +285,7 @@ def test_what_would_expand_past_the_limits_is_refused_under_a_cap_on_memory(tmp_
         assert expected in refusal
 
 
+@pytest.mark.slow
 def test_a_bag_may_be_larger_than_memory_and_hold_8k(tmp_path):
     with open_writer(tmp_path / "a", "mcap storage") as writer:
         bag, layout = BagWriter(writer, ros1=False), {"encoding": "mono8", "is_bigendian": 0}

@@ -17,6 +17,8 @@ from hstr_ros.evaluation.metrics import psnr
 from hstr_ros.fusion import stills
 from hstr_ros.recordings.datasets import find_dataset
 
+pytestmark = pytest.mark.slow
+
 SIZE = 448, 256
 
 
@@ -107,8 +109,8 @@ def test_each_narrow_photograph_sharpens_its_part(photographs, monkeypatch, caps
         ("wide.png left.png --out a.mp4", "end --out in .png"),
         ("wide.png absent.png --out a.png", "absent.png"),
         ("wide.png left.png --out left.png", "already exists"),
-        ("wide.png left.png --max-output 99x99 --out a.png", "are for bags"),
-        ("flight.mcap left.png --out a.png", "only images"),
+        ("wide.png left.png --max-output 99x99 --out a.png", "is for bags"),
+        ("flight.mcap left.png --out a.png", "cannot write .png"),
         ("wide.png left.png --out a.png", "lower --scale"),
     ],
 )

@@ -23,6 +23,8 @@ from hstr_ros.evaluation.metrics import MAX_PSNR, psnr, ssim
 from hstr_ros.evaluation.protocols import PROTOCOLS, Sampler
 from hstr_ros.networks import HSTRNet
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def in_an_empty_folder(tmp_path, monkeypatch):

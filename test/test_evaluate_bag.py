@@ -15,6 +15,7 @@ from flight_support import footage, pictures, write_bag
 
 from hstr_ros import Fuser
 from hstr_ros.cli import main
+from hstr_ros.evaluation.flight import wording
 from hstr_ros.evaluation.flight.pairing import Step
 from hstr_ros.evaluation.flight.score import Evaluation
 from hstr_ros.evaluation.metrics import psnr
@@ -23,6 +24,8 @@ from hstr_ros.fusion.pipeline import fuse_pictures
 from hstr_ros.perception import Pipeline
 from hstr_ros.recordings.bag.reader import open_bag
 from hstr_ros.recordings.recording import Recording
+
+pytestmark = pytest.mark.slow
 
 NAME = "<img src=x onerror=alert(1)> & {0}"
 BACKEND = "onnxruntime"  # it loads soonest, and each run needs several Fusers
@@ -70,6 +73,8 @@ def test_the_report_shows_the_gain(result):
     report, _ = result
     held_out, truth, gains = report["held_out"], report["truth"], report["held_out"]["gain_db"]
     assert report["psnr"]["fused"] - report["psnr"]["bicubic"] == pytest.approx(report["gain_db"])
+    assert report["reference_gain_db"] == pytest.approx(gains["lite"] - gains["no_reference"])
+    assert report["verdict"].startswith(f"The second camera adds {report['reference_gain_db']:.2f}")
     assert gains["lite"] == gains["fused"] > gains["no_reference"] + 3 > 3
     assert report["ssim"]["fused"] > report["ssim"]["no_reference"] > report["ssim"]["bicubic"]
     assert abs(report["gain_db"] - truth["gain_db"]["fused"]) < 2.5
@@ -94,17 +99,28 @@ def test_the_page_stands_alone_and_keeps_text_as_text(result):
     links = [
         value for _, each in page.tags for key, value in each.items() if key in ("src", "href")
     ]
-    assert len(links) == 20 and all(link.startswith("data:image/png") for link in links)
+    assert [link.partition(";")[0] for link in links] == ["data:video/mp4"] + [
+        "data:image/png"
+    ] * 20
     assert [tag for tag, _ in page.tags].count("svg") == 11
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")
-def test_the_slider_moves_in_a_browser(result, tmp_path):
-    probe = """<script>onload = () => {
-      const input = document.querySelector("input"), top = document.querySelector("img + img");
+def test_the_slider_moves_and_the_clip_plays_in_a_browser(result, tmp_path):
+    # The browser prints the page once it has loaded, so a frame stays open until the clip ends.
+    probe = """<script>
+      const hold = document.body.appendChild(document.createElement("iframe")).contentDocument;
+      const input = document.querySelector("input"), video = document.querySelector("video");
+      hold.open();
       input.value = 20; input.dispatchEvent(new Event("input"));
-      const loaded = [...document.images].every(image => image.naturalWidth);
-      document.body.textContent = `${loaded} ${getComputedStyle(top).clipPath}` }</script>"""
+      video.onended = video.onerror = () => {
+        const loaded = [...document.images].every(image => image.naturalWidth);
+        const cut = getComputedStyle(document.querySelector("img + img")).clipPath;
+        const frames = video.getVideoPlaybackQuality().totalVideoFrames;
+        document.title = `${loaded} ${cut} ${video.videoWidth} ${frames}`;
+        hold.close();
+      };
+      video.loop = false; video.play()</script>"""
     (tmp_path / "page.html").write_text(result[1] + probe, "utf-8")
     flags = [
         "--headless",
@@ -117,8 +133,13 @@ def test_the_slider_moves_in_a_browser(result, tmp_path):
         "--disable-component-update",
     ] + ["--no-sandbox"] * (geteuid() == 0)
     line = ["chromium", *flags, f"--user-data-dir={tmp_path}", (tmp_path / "page.html").as_uri()]
-    page = subprocess.run(line, capture_output=True, text=True, timeout=300).stdout
-    assert "true inset(0px 80% 0px 0px)" in page
+    page = subprocess.run(line, capture_output=True, text=True, timeout=60).stdout
+    assert page.partition("<title>")[2].partition("<")[0] == "true inset(0px 80% 0px 0px) 516 24"
+
+
+@pytest.mark.parametrize("added, mood", [(0.31, "unknown"), (2, "good"), (-0.2, "bad")])
+def test_only_what_the_second_camera_adds_makes_the_verdict_green(added, mood):
+    assert wording.mood({"reference_gain_db": added, "gain_db": 1.29, "passed": None}) == mood
 
 
 def test_a_busy_computer_gives_equal_scores(bag, result):

@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 from hstr_ros import Frame, Fuser
 from hstr_ros.core.images import size_of
 from hstr_ros.evaluation.flight.pairing import Pairing, Step
-from hstr_ros.evaluation.flight.streams import Exam, SparseExam, folds, play
+from hstr_ros.evaluation.flight.streams import HoldOutStream, SparseHoldOutStream, folds, play
 from hstr_ros.evaluation.holdout import shown
 from hstr_ros.evaluation.metrics import psnr
 from hstr_ros.evaluation.tallies import POINTS, Gaps, Series
-from hstr_ros.evaluation.validator import Examiner
+from hstr_ros.evaluation.validator import HoldOutValidator
 from hstr_ros.fusion.pipeline import Picture
 
 
@@ -36,7 +36,7 @@ def first_pair(**settings):
 )
 def test_a_reference_becomes_the_truth(rig):
     reference, low = first_pair(**rig)
-    truth = Examiner().examine(reference.image, low.image, (reference.lens, low.lens))
+    truth = HoldOutValidator().truth_for(reference.image, low.image, (reference.lens, low.lens))
     for size, window in (SIZE, (0, 0, 64, 40)), ((96, 48), (16, 12, 32, 16)):
         image, mask = truth.render(size, window)
         true, plain = (shown(x, (64, 40), window, size) for x in (low.origin.truth, low.image))
@@ -47,18 +47,18 @@ def test_a_reference_becomes_the_truth(rig):
 def test_what_only_one_camera_shows_is_not_scored():
     reference, low = first_pair()
     low.image[18:22, 30:34] = 255
-    _, mask = Examiner().examine(reference.image, low.image).render(SIZE)
+    _, mask = HoldOutValidator().truth_for(reference.image, low.image).render(SIZE)
     assert not mask[72:88, 120:136].any() and mask.mean() > 0.5
 
 
 def test_bad_references_are_no_truth():
-    flight, examiner = pictures(17), Examiner()
+    flight, validator = pictures(17), HoldOutValidator()
     pairs = [(a.image, b.image) for a, b in zip(flight, flight[1:]) if a.camera]
-    assert not any(isinstance(examiner.examine(*pair), str) for pair in pairs[:3])
-    assert "repeats" in examiner.examine(pairs[2][0], pairs[3][1])
-    assert "blurred" in examiner.examine(cv2.GaussianBlur(pairs[3][0], (0, 0), 2), pairs[3][1])
-    assert isinstance(examiner.examine(pairs[4][0][::-1].copy(), pairs[4][1]), str)
-    assert isinstance(Examiner().examine(footage()[0][:1, :1], pairs[4][1]), str)
+    assert not any(isinstance(validator.truth_for(*pair), str) for pair in pairs[:3])
+    assert "repeats" in validator.truth_for(pairs[2][0], pairs[3][1])
+    assert "blurred" in validator.truth_for(cv2.GaussianBlur(pairs[3][0], (0, 0), 2), pairs[3][1])
+    assert isinstance(validator.truth_for(pairs[4][0][::-1].copy(), pairs[4][1]), str)
+    assert isinstance(HoldOutValidator().truth_for(footage()[0][:1, :1], pairs[4][1]), str)
 
 
 @pytest.fixture(scope="module")
@@ -71,11 +71,12 @@ def fuser():
     [({}, 0), ({"late": 0.1, "phase": 0.6}, 0), ({"layout": "nested"}, 0), ({}, 0.3)],
     ids=str,
 )
+@pytest.mark.slow
 def test_a_frame_is_the_same_whatever_its_held_out_references_show(fuser, rig, max_delay):
     def fly(flight):
         fuser.reset()
         steps = Pairing(1 / 30, 20).steps(flight)
-        results = play(steps, [Exam(fuser, max_delay)])
+        results = play(steps, [HoldOutStream(fuser, max_delay)])
         return [(step.turn, frame) for step, (frame,) in results]
 
     def spoil(picture):
@@ -121,14 +122,14 @@ def test_no_order_of_arrival_leaks_a_reference(references, max_delay):
     for each in sharp:
         each.frame = lows[each.index]
         each.frame.turn = sorted({r.index for r in sharp}).index(each.index)
-    exams = [Exam(Spy(), max_delay, fold) for fold in range(folds(max_delay))]
+    streams = [HoldOutStream(Spy(), max_delay, fold) for fold in range(folds(max_delay))]
     steps = sorted(lows + sharp, key=lambda each: each.time)
-    results = list(play(steps, [*exams, SparseExam(Spy())]))
+    results = list(play(steps, [*streams, SparseHoldOutStream(Spy())]))
     assert [low for low, _ in results] == lows
     for each in sharp:
         *frames, sparse = results[each.index][1]
-        assert each.picture.image not in frames[each.frame.turn % len(exams)].image + sparse.image
-        assert all(each.picture.image in exam.fuser.given for exam in exams)
+        assert each.picture.image not in frames[each.frame.turn % len(streams)].image + sparse.image
+        assert all(each.picture.image in exam.fuser.given for exam in streams)
 
 
 def test_references_find_their_frames_when_a_bag_loops():

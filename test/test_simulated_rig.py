@@ -8,10 +8,11 @@ from hypothesis import strategies as st
 
 from hstr_ros.core.images import bicubic, resize_matrix, size_of
 from hstr_ros.errors import HstrError
-from hstr_ros.recordings.flight import SPEED, Flight
+from hstr_ros.recordings.flight import Flight
 from hstr_ros.recordings.rig import SimulatedRig
 from hstr_ros.registration.lens import low_to_reference
 from hstr_ros.simulation import ground
+from hstr_ros.simulation.road import SPEED
 
 
 @pytest.fixture(scope="module")

@@ -6,12 +6,11 @@ It needs no ground truth: each reference in turn is held out, and is the target 
 from __future__ import annotations
 
 import argparse
-import itertools
 import shlex
 import time
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from hstr_ros.cli import options, terminal
 from hstr_ros.errors import HstrError
@@ -73,16 +72,14 @@ def run(args: argparse.Namespace) -> None:
         ) from None
 
     def new_fuser(weights: Weights, rig: Rig | None) -> Fuser:
-        from hstr_ros import Fuser
-
-        view = {"scale": args.scale, "max_output": args.max_output, "roi": args.roi}
-        view.update(max_age=args.max_age, effort=options.effort(args))
-        return Fuser(args.model, weights, args.backend, rig=rig or given, **view)
+        return options.make_fuser(args, recording.references, weights=weights, rig=rig)
 
     out, weights = args.out or unused_name("adapted"), find_weights(args.model, args.weights)
     with new_output(out) as folder, options.open_source(args) as bag:
         recording = Recording(bag, args.low, args.reference)
-        args.scale, given = _first_look(args, recording)
+        _check_recording(args, recording)
+        options.choose_scale(args, recording)
+        options.choose_effort(args, recording)
         seconds = max(deadline - time.monotonic(), 1)
         result = adapt(recording, weights, new_fuser, seconds, args.seed, args.steps)
         folder.mkdir()
@@ -96,11 +93,8 @@ def run(args: argparse.Namespace) -> None:
     print(f"  ros2 launch hstr_ros drone.launch.py {shlex.join(settings)}")
 
 
-def _first_look(args: argparse.Namespace, recording: Recording) -> tuple[int, Rig | None]:
-    """The scale that the flight would settle on, and the rig file's rig if one was given."""
+def _check_recording(args: argparse.Namespace, recording: Recording) -> None:
     from hstr_ros.core.optics import CELL
-    from hstr_ros.fusion.pipeline import fuse_pictures
-    from hstr_ros.fusion.rig_file import load_rig, match_cameras
     from hstr_ros.fusion.view import View
 
     if not recording.references:
@@ -112,13 +106,6 @@ def _first_look(args: argparse.Namespace, recording: Recording) -> tuple[int, Ri
             f"low frames of {width}x{height} are too large to learn from: "
             "give the --roi or --max-output that you fly with"
         )
-    scale: Any = args.scale
-    if scale == "auto":
-        fuser = options.make_fuser(args, recording.references)
-        frames = itertools.islice(fuse_pictures(recording.pictures(), fuser, 0), 100)
-        next((frame for _, frame in frames if frame.fused), None)
-        scale = fuser.scale
-    return scale, match_cameras(load_rig(args.rig), recording.references) if args.rig else None
 
 
 def _named_for_nodes(rig: Rig) -> Rig:

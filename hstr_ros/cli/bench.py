@@ -1,7 +1,7 @@
 """Time fusion and tracking on this computer, and score what fusion gains in tracking.
 
-The reference camera gives every fourth frame. With PyTorch installed, the first size also times
-hstrnet and its baseline, the published network in eager float32.
+The reference camera gives every fourth frame. With PyTorch installed, it also times hstrnet and
+the baseline, the published network in eager float32, at no more than 672x380.
 """
 
 from __future__ import annotations
@@ -9,6 +9,7 @@ from __future__ import annotations
 import argparse
 import itertools
 import json
+import math
 from contextlib import ExitStack
 from importlib.util import find_spec
 from pathlib import Path
@@ -20,7 +21,8 @@ from hstr_ros.errors import HstrError
 if TYPE_CHECKING:
     from hstr_ros.evaluation.bench import Row
 
-SIZE = 672, 380
+SIZE = options.REAL_SIZE
+LABELLED_SIZE = 672, 380  # of the clips on which recall is scored
 PARTS = "fusion", "ros", "perception", "tracking", "recall"
 
 
@@ -32,7 +34,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         type=options.size,
         action="append",
         metavar="WxH",
-        help="the output's size; repeat it for several (default: 672x380)",
+        help="the output's size; repeat it for several (default: 1920x1080)",
     )
     add(
         "--seconds",
@@ -56,13 +58,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--detector", type=Path, metavar="ONNX", help="the detector whose recall is scored")
     add("--frames", type=count, default=300, metavar="N", help="of a clip (default: %(default)s)")
     add("--samples", type=count, default=4, metavar="N", help="for recall (default: %(default)s)")
-    options.add_model_options(parser)
+    options.add_model_options(parser, scale=options.SCALE_FOR_GENERATED)
 
 
 def run(args: argparse.Namespace) -> None:
     from hstr_ros.evaluation import bench_report
     from hstr_ros.outputs import new_output
 
+    if args.effort == "auto":
+        raise HstrError("a benchmark needs a fixed effort: give --effort a number from 0 to 1")
     if bool(args.detector) != bool(args.objects):
         raise HstrError("recall needs a detector and labelled clips: give --detector and --objects")
     with ExitStack() as stack:
@@ -89,8 +93,7 @@ def run(args: argparse.Namespace) -> None:
 
 def _ros_rows(args: argparse.Namespace) -> Iterator[Row]:
     if find_spec("rclpy") and find_spec("cv_bridge"):
-        from hstr_ros.nodes.message_bench import time_messages
-        from hstr_ros.nodes.overload_bench import time_overload
+        from hstr_ros.cli.bench_ros import time_messages, time_overload
 
         sizes = args.size or [SIZE]
         for size in sizes:
@@ -110,7 +113,6 @@ def _perception_rows(args: argparse.Namespace) -> Iterator[Row]:
 
 def _comparisons(args: argparse.Namespace) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
     """IDF1 for each clip and pair of cameras, and recall for each clip."""
-    from hstr_ros import Fuser
     from hstr_ros.evaluation import bench_perception as bench
     from hstr_ros.evaluation import bench_perception_clips as clips
     from hstr_ros.perception import open_detector
@@ -120,10 +122,10 @@ def _comparisons(args: argparse.Namespace) -> tuple[list[dict[str, Any]], list[d
         tracked = clips.tracking_clips(args.tracking, args.frames) if args.tracking else []
         tracked.append(clips.generated_flight(args.frames))
     if args.objects and "recall" in (args.only or PARTS):
-        boxed = clips.object_clips(args.objects, (args.size or [SIZE])[0], args.frames)
+        boxed = clips.object_clips(args.objects, (args.size or [LABELLED_SIZE])[0], args.frames)
     if not (tracked or boxed):
         return [], []
-    fuser = Fuser(args.model, args.weights, args.backend, args.scale)
+    fuser = options.make_fuser(args, scale=args.scale or 4)
     detector = open_detector(args.detector)
     runs = terminal.progress(list(itertools.product(tracked, (True, False))), "tracking")
     tracking = [bench.compare_tracking(clip, fuser, aligned) for clip, aligned in runs]
@@ -135,25 +137,30 @@ def _comparisons(args: argparse.Namespace) -> tuple[list[dict[str, Any]], list[d
 
 
 def _rows(args: argparse.Namespace) -> Iterator[Row]:
-    from hstr_ros import Fuser
-    from hstr_ros.evaluation.bench import film, time_fuser
+    from hstr_ros.evaluation.bench import BASELINE_SIZE, film, time_fuser
     from hstr_ros.fusion.models import find_weights
 
+    sizes, scale = args.size or [SIZE], args.scale or (4 if args.size else options.REAL_SCALE)
     weights = find_weights(args.model, args.weights)
-    for number, size in enumerate(args.size or [SIZE]):
-        baseline = number == 0 and not args.no_baseline and find_spec("torch")
-        own = weights if args.model == "hstrnet" else None
-        # Beside the baseline, both models get a row: the one not chosen has its default weights.
-        chosen = find_weights("lite", None) if baseline and own else weights
-        fuser = Fuser(chosen.model, chosen, args.backend, args.scale)
-        shots = film(args.video, size, args.scale)
-        yield time_fuser(chosen.model, fuser, shots, args.seconds)
-        if (name := chosen.model).startswith("lite"):
-            fuser.reset()
+    baseline = not args.no_baseline and find_spec("torch")
+    own = weights if args.model == "hstrnet" else None
+    # Beside the baseline, both models get a row: the one not chosen has its default weights.
+    chosen = find_weights("lite", None) if baseline and own else weights
+    for size in sizes:
+        fuser, name = (
+            options.make_fuser(args, model=chosen.model, weights=chosen, scale=scale),
+            chosen.model,
+        )
+        shots = film(args.video, size, scale)
+        yield time_fuser(name, fuser, shots, args.seconds)
+        if name.startswith("lite"):
             yield time_fuser(f"{name}, looking ahead", fuser, shots, args.seconds, max_delay=1)
-            fuser.reset()
             yield time_fuser(f"{name}, no reference", fuser, shots, args.seconds, references=False)
-        if baseline:
-            from hstr_ros.evaluation.bench_baseline import time_hstrnet
+        if name == "lite" and args.effort:
+            fuser.effort = 0
+            yield time_fuser("lite, effort 0", fuser, shots, args.seconds)
+    if baseline:
+        from hstr_ros.evaluation.bench_baseline import time_hstrnet
 
-            yield from time_hstrnet(own, args.backend, args.scale, shots, args.seconds)
+        shots = film(args.video, min(sizes[0], BASELINE_SIZE, key=math.prod), scale)
+        yield from time_hstrnet(own, args.backend, scale, shots, args.seconds)

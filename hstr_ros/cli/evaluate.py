@@ -1,6 +1,7 @@
 """Report what fusion gains on a recorded flight, or score a model on a data set.
 
-A bag needs no ground truth: each reference in turn is held out, and is the truth for its moment.
+A bag, or a video from each camera, needs no ground truth:
+each reference in turn is held out, and is the truth for its moment.
 """
 
 from __future__ import annotations
@@ -16,6 +17,8 @@ from hstr_ros.errors import HstrError
 
 if TYPE_CHECKING:
     import numpy as np
+
+_RECORDED = "model", "weights", "scale", "effort", "size", "clips", "frames"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -70,14 +73,15 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _run_dataset(args: argparse.Namespace) -> dict[str, Any]:
-    from hstr_ros.evaluation.report import summary, write_report
+    from hstr_ros.evaluation.dataset import summary, write_dataset_report
     from hstr_ros.outputs import new_output
 
-    if len(args.models) > 1 or args.scale == "auto":
-        raise HstrError("a data set takes one --model, and a number as --scale: run it for each")
+    if len(args.models) > 1 or "auto" in (args.scale, args.effort):
+        raise HstrError("a data set takes one --model, and numbers as --scale and --effort")
+    args.scale = args.scale or 4
     with new_output(args.out) as temporary:
         report, example = _score_dataset(args)
-        write_report(temporary, report, example)
+        write_dataset_report(temporary, report, example)
     settings = report["settings"]
     print(f"{settings['kind']}, {settings['protocol']}: {report['frames']} frames")
     for name, *figures in summary(report):
@@ -118,8 +122,6 @@ def _score_dataset(args: argparse.Namespace) -> tuple[dict[str, Any], list[np.nd
         "protocol": protocol,
         "variant": method.variant,
         "backend": method.backend_note,
-        **{
-            key: vars(args)[key] for key in ("model", "weights", "scale", "size", "clips", "frames")
-        },
+        **{key: vars(args)[key] for key in _RECORDED},
     }
     return {"settings": settings, **report}, example

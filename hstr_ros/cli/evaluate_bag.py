@@ -1,9 +1,8 @@
-"""The half of `hstr evaluate` that reads bags."""
+"""The half of `hstr evaluate` that reads a bag, or a video from each camera."""
 
 from __future__ import annotations
 
 import argparse
-import json
 import math
 from functools import partial
 from pathlib import Path
@@ -19,6 +18,7 @@ if TYPE_CHECKING:
 
 FORMAT = 1  # of report.json
 MAX_MODELS = 8
+CLIP_CRF = "23"  # keeps the page to a few megabytes
 ONLY_FOR_BAGS = (
     "low reference truth max_delay labels detector max_output roi rig start end offset rate"
 )
@@ -39,7 +39,7 @@ class _Several(argparse.Action):
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(models=[])
-    options.add_model_options(parser, view=True, action=_Several)
+    options.add_model_options(parser, view=True, action=_Several, scale=options.SCALE_FOR_FILES)
     group = parser.add_argument_group(
         "bags and sets of videos",
         "To compare models, repeat --model, each with its own --weights after it.",
@@ -67,20 +67,29 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
     from hstr_ros.evaluation.flight import wording
-    from hstr_ros.evaluation.flight.page import make_page
+    from hstr_ros.evaluation.flight.gallery import ComparisonClip
     from hstr_ros.evaluation.flight.score import Evaluation
     from hstr_ros.evaluation.flight.truth_topic import TruthTopic, find_truth
+    from hstr_ros.evaluation.report import write_report
     from hstr_ros.outputs import new_output
+    from hstr_ros.recordings.ffmpeg.files import VideoWriter
     from hstr_ros.recordings.recording import Recording
 
     with new_output(args.out) as folder, options.open_source(args) as bag:
         recording = Recording(bag, args.low, args.reference)
+        options.choose_scale(args, recording)
+        options.choose_effort(args, recording)
         topic = find_truth(recording, args.truth)
         truth = TruthTopic(recording, topic) if topic else None
         objects, models = _objects(args, recording, topic), _models(args, recording)
-        evaluation = Evaluation(recording, models, args.max_delay, objects, truth)
-        for _ in terminal.progress(evaluation.run(), "scoring", recording.frames):
-            pass
+        folder.mkdir()
+        clip_file, rate = folder / "clip.mp4", recording.rate()
+        with VideoWriter(clip_file, rate, CLIP_CRF) as video:
+            clip = ComparisonClip(video, rate, recording.frames)
+            evaluation = Evaluation(recording, models, args.max_delay, objects, truth, clip)
+            for _ in terminal.progress(evaluation.run(), "scoring", recording.frames):
+                pass
+            clip.finish()
         figures = evaluation.report()
         gain = -math.inf if figures["gain_db"] is None else figures["gain_db"]
         report = {
@@ -102,12 +111,9 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
             **figures,
         }
         report["verdict"] = wording.verdict(report)
-        folder.mkdir()
-        text = json.dumps(report, indent=1, allow_nan=False, default=str)
-        (folder / "report.json").write_text(text + "\n")
-        (folder / "report.html").write_text(
-            make_page(report, evaluation.gallery), "utf-8", "replace"
-        )
+        shown = {"gallery": evaluation.gallery, "clip": clip_file.read_bytes(), "wording": wording}
+        write_report(folder, report, "flight.html", **shown)
+        clip_file.unlink()
     terminal.warn(report["warnings"])
     print(wording.summary(report))
     return report
@@ -121,9 +127,9 @@ def _models(args: argparse.Namespace, recording: Recording) -> dict[str, Callabl
     models: dict[str, Callable[[], Fuser]] = {}
     for number, each in enumerate(args.models or [{}], 1):
         model = each.get("model", "lite")
-        own = {**vars(args), "model": model, "weights": find_weights(model, each.get("weights"))}
+        own = {"model": model, "weights": find_weights(model, each.get("weights"))}
         name = f"{model}_{number}" if model in models else model
-        models[name] = partial(options.make_fuser, argparse.Namespace(**own), recording.references)
+        models[name] = partial(options.make_fuser, args, recording.references, **own)
     return models
 
 
@@ -132,10 +138,9 @@ def _objects(args: argparse.Namespace, recording: Recording, truth: str | None) 
         if args.labels or args.detector:
             raise HstrError("--labels and --detector are for tracking: leave out --no-tracking")
         return None
-    from hstr_ros.core.optics import CELL
     from hstr_ros.evaluation.flight.objects import Objects
 
     width, height = recording.streams[truth or recording.low].size or (1, 1)
-    scale = 1 if truth else CELL if args.scale == "auto" else args.scale
+    scale = 1 if truth else args.scale
     size = args.label_size or (scale * width, scale * height)
     return Objects(args.detector, args.labels, size, args.label_frames == "stamps")

@@ -40,7 +40,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="of the frames in a bag (default: %(default)s)",
     )
     options.add_delay_option(parser, MAX_DELAY)
-    options.add_model_options(parser, view=True)
+    options.add_model_options(parser, view=True, scale=options.SCALE_FOR_FILES)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -68,8 +68,9 @@ def _fuse_photographs(args: argparse.Namespace) -> None:
         raise HstrError(f"{args.out} is not an image's name: end --out in .png, .jpg or .tif")
     with new_output(args.out) as temporary:
         wide, *narrow = map(read_image, [args.bag, *paths])
-        model = {key: vars(args)[key] for key in ("scale", "model", "weights", "backend")}
-        picture, coverage, found = fuse_stills(wide, narrow, effort=options.effort(args), **model)
+        model = {key: vars(args)[key] for key in ("model", "weights", "backend")}
+        model["effort"] = 1 if args.effort == "auto" else args.effort  # there is no rate to keep
+        picture, coverage, found = fuse_stills(wide, narrow, args.scale or 4, **model)
         if args.compare:
             picture = before_and_after(bicubic(wide, size_of(picture)), picture, any(found))
         write_image(temporary, picture, args.bag)
@@ -97,12 +98,13 @@ def _fuse_recording(args: argparse.Namespace) -> None:
         recording = Recording(
             stack.enter_context(options.open_source(args)), args.low, args.reference
         )
+        options.choose_scale(args, recording)
         fuser = options.make_fuser(args, recording.references)
         references = ", ".join(map(recording.describe, recording.references))
         print(f"Low camera: {recording.describe(recording.low)}")
         print(f"Reference:  {references or 'none in this bag'}")
         write = (_video_output if as_video else _bag_output)(temporary, recording, args, stack)
-        results = options.fuse(args, recording.pictures(), fuser, recording.rate())
+        results = options.fuse(args, recording.pictures(), fuser)
         for low, frame in terminal.progress(results, "fusing", recording.frames):
             write(low, frame)
             fused += frame.fused

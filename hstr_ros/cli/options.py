@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import argparse
 import dataclasses
+import itertools
 import math
 import re
+from collections import deque
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Callable, Iterable, Iterator, Sequence
@@ -17,8 +19,13 @@ if TYPE_CHECKING:
     from hstr_ros import Frame, Fuser
     from hstr_ros.fusion.pipeline import Picture
     from hstr_ros.recordings.bag.reader import Bag
+    from hstr_ros.recordings.recording import Recording
     from hstr_ros.recordings.rig import SimulatedRig
 
+TRIAL_FRAMES = 90
+SCALE_FOR_FILES = "4 for a bag, and auto for videos"
+REAL_SIZE, REAL_SCALE = (1920, 1080), 3  # so the low camera has 640x360
+SCALE_FOR_GENERATED = "3 for the default size, so that the low camera has 640x360; otherwise 4"
 BAG_HELP = "a new bag: a folder, or a file that ends in .mcap, .db3 or .bag (ROS 1)"
 MEDIA_SUFFIXES = (".mp4", ".avi", ".mkv", ".mov", ".webm", ".gif", ".png", ".jpg")
 
@@ -77,18 +84,21 @@ def refuse(args: argparse.Namespace, names: str, purpose: str) -> None:
             raise HstrError(f"--{name.replace('_', '-')} is for {purpose}: leave it out")
 
 
-def add_scale_option(parser: argparse._ActionsContainer, auto: bool = False) -> None:
+def add_scale_option(
+    parser: argparse._ActionsContainer, auto: bool = False, default: str = ""
+) -> None:
+    """A `default` is a rule in words. The command applies it where the scale is None."""
     follow = "; auto follows the reference, as the node does" * auto
     parser.add_argument(
         "--scale",
         type=or_auto(at_least(1, int)) if auto else at_least(1, int),
-        default=4,
-        help=f"output pixels across one low pixel{follow} (default: %(default)s)",
+        default=None if default else 4,
+        help=f"output pixels across one low pixel{follow} (default: {default or 4})",
     )
 
 
 def add_model_options(
-    parser: argparse.ArgumentParser, view: bool = False, action: Any = "store"
+    parser: argparse.ArgumentParser, view: bool = False, action: Any = "store", scale: str = ""
 ) -> None:
     """With `view`, also those that choose what the output shows, and the rig file."""
     group = parser.add_argument_group("model")
@@ -99,7 +109,7 @@ def add_model_options(
         "--weights", action=action, metavar="PATH", help="its weights (default: the shipped ones)"
     )
     group.add_argument("--backend", default="auto", help="what runs it (default: %(default)s)")
-    add_scale_option(group, auto=view)
+    add_scale_option(group, view, scale)
     group.add_argument(
         "--effort",
         type=or_auto(share),
@@ -126,35 +136,45 @@ def add_rig_file_option(parser: argparse._ActionsContainer) -> None:
     parser.add_argument("--rig", type=Path, metavar="PATH", help="a rig file from `hstr adapt`")
 
 
-def make_fuser(args: argparse.Namespace, cameras: Sequence[str] = ("reference",)) -> Fuser:
-    """`cameras` are the names that its references will come under."""
+def make_fuser(
+    args: argparse.Namespace, cameras: Sequence[str] = ("reference",), **own: Any
+) -> Fuser:
+    """`cameras` are the names that its references will come under. `own` settings come first."""
     from hstr_ros import Fuser
     from hstr_ros.fusion.rig_file import load_rig, match_cameras
 
-    return Fuser(
-        model=args.model,
-        weights=args.weights,
-        backend=args.backend,
-        scale=args.scale,
-        max_output=args.max_output,
-        roi=args.roi,
-        effort=effort(args),
-        max_age=args.max_age,
-        rig=match_cameras(load_rig(args.rig), cameras) if args.rig else None,
-    )
-
-
-def effort(args: argparse.Namespace) -> float:
-    """The effort to start with."""
-    return 1.0 if args.effort == "auto" else args.effort
+    names = "model", "weights", "backend", "scale", "max_output", "roi", "max_age"
+    settings = {name: vars(args)[name] for name in names}
+    settings["effort"] = 0 if args.effort == "auto" else args.effort
+    settings["rig"] = match_cameras(load_rig(args.rig), cameras) if args.rig else None
+    return Fuser(**{**settings, **{name: x for name, x in own.items() if x is not None}})
 
 
 def fuse(
-    args: argparse.Namespace, pictures: Iterable[Picture], fuser: Fuser, rate: float
+    args: argparse.Namespace, pictures: Iterable[Picture], fuser: Fuser
 ) -> Iterator[tuple[Picture, Frame]]:
+    """With `--effort auto`, the caller's whole loop keeps up with the pictures' stamps."""
+    from hstr_ros.fusion.pacing import paced
     from hstr_ros.fusion.pipeline import fuse_pictures
 
-    return fuse_pictures(pictures, fuser, args.max_delay)
+    results = fuse_pictures(pictures, fuser, getattr(args, "max_delay", 0))
+    return paced(results, fuser) if args.effort == "auto" else results
+
+
+def choose_effort(args: argparse.Namespace, recording: Recording) -> None:
+    """Settle `--effort auto` on the first frames, for a command that needs a fixed effort."""
+    if args.effort == "auto":
+        fuser = make_fuser(args, recording.references)
+        deque(itertools.islice(fuse(args, recording.pictures(), fuser), TRIAL_FRAMES), maxlen=0)
+        args.effort = round(fuser.effort, 2)
+        print(f"Effort {args.effort:g} keeps the camera's rate on this computer")
+
+
+def choose_scale(args: argparse.Namespace, recording: Recording) -> None:
+    """Settle `--scale auto` before the first frame, so that the output keeps one size."""
+    if args.scale == "auto" or (args.scale is None and args.others):
+        args.scale = recording.natural_scale()
+    args.scale = args.scale or 4
 
 
 def add_bag_options(parser: argparse.ArgumentParser, optional: bool = False) -> None:

@@ -19,9 +19,10 @@ from hstr_ros.recordings.footage import open_footage
 from hstr_ros.recordings.rig import Shot, SimulatedRig
 
 BASELINE = "published network"
+BASELINE_SIZE = 672, 380  # the paper's; at 1080p one frame takes it several seconds
 EVERY = 4  # low frames per reference
 RATE = 30.0
-WARM_UP = 24  # frames; a backend tunes itself to the size within these
+WARM_UP = 24  # frames, within which a backend has compiled itself for the size
 _HELD_PIXELS = 10**8
 
 
@@ -78,6 +79,7 @@ def time_fuser(
     references: bool = True,
 ) -> Row:
     """Registration is included: the Fuser is given no homography."""
+    fuser.reset()
     results = fuse_pictures(_pictures(shots, references), fuser, max_delay)
     for _ in range(WARM_UP):
         next(results)

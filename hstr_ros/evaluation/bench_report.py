@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import platform
 import re
@@ -13,7 +14,16 @@ import cv2
 
 from hstr_ros.evaluation.bench import BASELINE, Row
 
-_LIBRARIES = "hstr_ros", "numpy", "openvino", "onnxruntime", "torch", "tensorrt", "torch2trt"
+_LIBRARIES = (
+    "hstr_ros",
+    "numpy",
+    "numba",
+    "openvino",
+    "onnxruntime",
+    "torch",
+    "tensorrt",
+    "torch2trt",
+)
 
 
 def computer() -> dict[str, str]:
@@ -35,11 +45,13 @@ def computer() -> dict[str, str]:
 
 
 def records(rows: Sequence[Row]) -> list[dict[str, Any]]:
-    baselines = {row.size: row.timing.mean_ms for row in rows if row.name == BASELINE}
+    """A speed-up compares the time for one pixel with the baseline's."""
+    costs = {row: row.timing.mean_ms / math.prod(row.size) for row in rows}
+    baseline = next((costs[row] for row in rows if row.name == BASELINE), None)
 
     def speed_up(row: Row) -> float | None:
         fuses = row.name == BASELINE or row.psnr is not None or row.agreement is not None
-        return baselines[row.size] / row.timing.mean_ms if fuses and row.size in baselines else None
+        return baseline / costs[row] if fuses and baseline else None
 
     return [
         {
@@ -67,7 +79,7 @@ def table(rows: Sequence[Row]) -> str:
         "psnr": ("PSNR", "{:.2f}"),
         "runs_on": ("runs on", "{}"),
     }
-    text = [_markdown(records(rows), columns)]
+    text = [markdown(records(rows), columns)]
     text += [
         "\nAt {}x{}, hstrnet and the published network agree to ".format(*row.size)
         + f"{row.agreement:.1f} dB{'' if row.psnr else ', with random weights'}."
@@ -80,16 +92,16 @@ def table(rows: Sequence[Row]) -> str:
 def tracking_table(rows: Sequence[Mapping[str, Any]]) -> str:
     columns = {name: (name, "{}") for name in ("clip", "cameras", "frames")}
     columns.update((name, (f"IDF1, {name}", "{:.1f}")) for name in ("bicubic", "fused", "truth"))
-    return _markdown(rows, {**columns, "gap_closed": ("gap closed", "{:.0%}")})
+    return markdown(rows, {**columns, "gap_closed": ("gap closed", "{:.0%}")})
 
 
 def recall_table(rows: Sequence[Mapping[str, Any]]) -> str:
     columns = {name: (name, "{}") for name in ("clip", "labelled")}
     columns.update((name, (f"found, {name}", "{}")) for name in ("bicubic", "fused", "truth"))
-    return _markdown(rows, columns)
+    return markdown(rows, columns)
 
 
-def _markdown(rows: Sequence[Mapping[str, Any]], columns: Mapping[str, tuple[str, str]]) -> str:
+def markdown(rows: Sequence[Mapping[str, Any]], columns: Mapping[str, tuple[str, str]]) -> str:
     """It reads in a terminal and pastes into a report. Each column has a title and a format."""
     lines = [[title for title, _ in columns.values()]]
     for row in rows:

@@ -14,11 +14,21 @@ from tqdm import tqdm
 from hstr_ros.backends.base import TUNE_AT
 from hstr_ros.core.images import bicubic, size_of
 from hstr_ros.errors import HstrError
+from hstr_ros.evaluation.flight.gallery import crop
 from hstr_ros.evaluation.methods import Method
 from hstr_ros.evaluation.metrics import psnr
 from hstr_ros.evaluation.protocols import Sampler
+from hstr_ros.evaluation.report import write_report
 from hstr_ros.evaluation.scores import Scores, measure
 from hstr_ros.recordings.datasets import Clip, find_dataset, path_of
+
+_METRICS = {
+    "psnr": ("PSNR, dB", ".2f"),
+    "psnr_overlap": ("in overlap", ".2f"),
+    "ssim": ("SSIM", ".4f"),
+    "ms_per_frame": ("ms a frame", ".1f"),
+}
+_LISTED_CLIPS, _SHOWN = 50, (320, 240)
 
 
 class Selection(NamedTuple):
@@ -80,6 +90,21 @@ def score_clips(
         )
     short = len(selection.clips) - len(rows)
     return {**total.means(), "frames": total.frames, "short_clips": short, "clips": rows}, example
+
+
+def summary(report: dict[str, Any]) -> list[list[str]]:
+    """The main figures as a table, with its heading."""
+    metrics = {key: each for key, each in _METRICS.items() if key in report}
+    return [["", *(title for title, _ in metrics.values())]] + [
+        [name, *(format(report[key][side], form) for key, (_, form) in metrics.items())]
+        for side, name in (("fused", report["settings"]["model"]), ("bicubic", "bicubic"))
+    ]
+
+
+def write_dataset_report(folder: Path, report: dict[str, Any], example: list[np.ndarray]) -> None:
+    clips = sorted(report["clips"], key=lambda row: row["psnr"]["fused"] - row["psnr"]["bicubic"])
+    shown = {"clips": clips[:_LISTED_CLIPS], "example": [crop(image, _SHOWN) for image in example]}
+    write_report(folder, report, "dataset.html", summary=summary(report), **shown)
 
 
 def overlap(image: np.ndarray) -> np.ndarray:

@@ -32,8 +32,8 @@ _NOISE, _TOLERANCE = 3.0, 0.35  # a difference that counts: grey levels, plus a 
 @dataclass(frozen=True, eq=False)
 class Truth:
     sharp: np.ndarray  # the reference in the low camera's colours
-    density: float  # its pixels across a low pixel
-    places: np.ndarray  # where each low pixel lies in `sharp`
+    resolution_ratio: float  # its pixels across a low pixel
+    grid: np.ndarray  # where each low pixel lies in `sharp`
     shading: np.ndarray  # what the colour match leaves at each low pixel, such as vignetting
     usable: np.ndarray  # 1 at low pixels that are inside the overlap and show the same in both
 
@@ -44,9 +44,9 @@ class Truth:
         """
         x, y, width, height = window or (0, 0, *size_of(self.usable))
         part = np.s_[y : y + height, x : x + width]
-        fine = math.ceil(0.8 * self.density * width / size[0])  # or it would alias
-        places = cv2.resize(self.places[part], (fine * size[0], fine * size[1]))
-        image = sample(self.sharp, places, cv2.INTER_LANCZOS4)
+        fine = math.ceil(0.8 * self.resolution_ratio * width / size[0])  # or it would alias
+        grid = cv2.resize(self.grid[part], (fine * size[0], fine * size[1]))
+        image = sample(self.sharp, grid, cv2.INTER_LANCZOS4)
         image = cv2.resize(image, size, interpolation=cv2.INTER_AREA)
         image = cv2.add(image, cv2.resize(self.shading[part], size), dtype=cv2.CV_8U)
         inner = cv2.erode(self.usable[part], None, borderValue=0)  # type: ignore[call-overload]
@@ -63,37 +63,37 @@ def make_truth(
     """For the low frame, or only a window of it. None if the two overlap or agree too little."""
     size, low_size = size_of(reference), size_of(low)
     x, y, width, height = window or (0, 0, *low_size)
-    low, grid = (each[y : y + height, x : x + width] for each in (low, pixel_places(low_size)))
+    low, pixels = (each[y : y + height, x : x + width] for each in (low, pixel_places(low_size)))
     to_window = translation(-x, -y) @ homography
     image, to_image = fit_to_output(reference, to_window, (width, height), optics.CELL)
-    density = density_of(homography @ np.linalg.inv(to_image), size_of(image))
+    resolution_ratio = density_of(homography @ np.linalg.inv(to_image), size_of(image))
 
     def locate(flow: np.ndarray | float) -> tuple[np.ndarray, np.ndarray]:
-        places = low_to_reference(grid + flow, homography, size, low_size, lenses)
-        places = cv2.transform(places, to_image[:2])
-        return places, cv2.inRange(places, np.zeros(2), np.subtract(size_of(image), 1.0)) // 255
+        grid = low_to_reference(pixels + flow, homography, size, low_size, lenses)
+        grid = cv2.transform(grid, to_image[:2])
+        return grid, cv2.inRange(grid, np.zeros(2), np.subtract(size_of(image), 1.0)) // 255
 
-    places, inside = locate(0.0)
+    grid, inside = locate(0.0)
     if np.count_nonzero(inside) < MIN_PIXELS:
         return None
-    soft = optics.soften(image, _BLUR, density)
-    soft_grey = _grey(_colour(sample(soft, places), low, inside).apply(soft))
+    blurred = optics.soften(image, _BLUR, resolution_ratio)
+    blurred_grey = _grey(_colour(sample(blurred, grid), low, inside).apply(blurred))
     low_grey = _grey(low)
     # Parallax, and the motion between two shutters, are what a homography leaves.
-    flow = _rough_flow(low_grey, cv2.copyTo(sample(soft_grey, places), inside, low_grey.copy()))
+    flow = _rough_flow(low_grey, cv2.copyTo(sample(blurred_grey, grid), inside, low_grey.copy()))
     for _ in range(3):
-        places, inside = locate(flow)
-        flow = _refine(flow, low_grey, sample(soft_grey, places), inside)
-    places, inside = locate(flow)
+        grid, inside = locate(flow)
+        flow = _refine(flow, low_grey, sample(blurred_grey, grid), inside)
+    grid, inside = locate(flow)
 
-    sharp = _colour(sample(soft, places), low, inside).apply(image)
-    seen = sample(optics.soften(sharp, _BLUR, density), places).astype(np.float32)
+    sharp = _colour(sample(blurred, grid), low, inside).apply(image)
+    seen = sample(optics.soften(sharp, _BLUR, resolution_ratio), grid).astype(np.float32)
     difference = low - seen
     shading = _local_mean(difference.clip(-40, 40), inside, 15)
     usable = _agreement(low_grey, _grey(seen + shading), inside)
     if np.count_nonzero(usable) < max(MIN_PIXELS, MIN_SHARE * np.count_nonzero(inside)):
         return None
-    return Truth(sharp, density, places, _local_mean(difference, usable, 15), usable)
+    return Truth(sharp, resolution_ratio, grid, _local_mean(difference, usable, 15), usable)
 
 
 def shown(image: np.ndarray, low_size: Size, window: Window, size: Size) -> np.ndarray:
@@ -132,12 +132,12 @@ def _rough_flow(low: np.ndarray, seen: np.ndarray) -> np.ndarray:
 
 
 def _refine(flow: np.ndarray, low: np.ndarray, seen: np.ndarray, inside: np.ndarray) -> np.ndarray:
-    """A Lucas-Kanade step towards a smooth flow, in which whatever moves by itself has no say."""
+    """A Lucas-Kanade step towards a smooth flow, which ignores whatever moves by itself."""
     seen = cv2.copyTo(seen, inside, low.copy())
     low, seen = (cv2.GaussianBlur(x, (5, 5), 0.8) - _smooth(x, 7) for x in (low, seen))
     dx, dy = (cv2.Scharr(low + seen, -1, *axis, scale=1 / 64) for axis in ((1, 0), (0, 1)))
-    misfit = cv2.blur((low - seen) ** 2, (3, 3))
-    weight = cv2.erode(inside, None) / (1 + misfit / (2 * _smooth(misfit, 15) + 1))  # type: ignore[call-overload]
+    residual = cv2.blur((low - seen) ** 2, (3, 3))
+    weight = cv2.erode(inside, None) / (1 + residual / (2 * _smooth(residual, 15) + 1))  # type: ignore[call-overload]
     smooth = _smooth(flow, _REACH)
     rough = flow - smooth
     target = low - seen + dx * rough[..., 0] + dy * rough[..., 1]
@@ -156,7 +156,7 @@ def _agreement(low: np.ndarray, seen: np.ndarray, inside: np.ndarray) -> np.ndar
     # The low camera's own blur and sharpening are no disagreement.
     bands = np.dstack([seen - cv2.GaussianBlur(seen, (0, 0), sigma) for sigma in (0.7, 1.5)])
     fit = np.linalg.lstsq(bands[inner][::3], (low - seen)[inner][::3], rcond=None)[0]
-    misfit = cv2.blur((low - seen - bands @ fit) ** 2, (3, 3))
+    residual = cv2.blur((low - seen - bands @ fit) ** 2, (3, 3))
     contrast = cv2.blur((low - cv2.blur(low, (5, 5))) ** 2, (3, 3))
-    noise = max(_NOISE**2, 3 * float(np.percentile(misfit[inner], 25))) if inner.any() else 0
-    return (inner & (misfit < min(noise, 150) + _TOLERANCE**2 * contrast)).astype(np.uint8)
+    noise = max(_NOISE**2, 3 * float(np.percentile(residual[inner], 25))) if inner.any() else 0
+    return (inner & (residual < min(noise, 150) + _TOLERANCE**2 * contrast)).astype(np.uint8)

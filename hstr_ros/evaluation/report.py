@@ -1,95 +1,59 @@
-"""Write report.json, and report.html, which needs no other file."""
+"""Write report.json, and report.html, which needs no other file and no network."""
 
 from __future__ import annotations
 
 import base64
-import html
+import itertools
 import json
+import math
 from pathlib import Path
-from typing import Any, Iterable, Sequence
+from typing import Any, Mapping, Sequence
 
 import cv2
+import jinja2
 import numpy as np
 
-from hstr_ros.core.images import size_of
 
-_METRICS = {
-    "psnr": ("PSNR, dB", 2),
-    "psnr_overlap": ("in overlap", 2),
-    "ssim": ("SSIM", 4),
-    "ms_per_frame": ("ms a frame", 1),
-}
-_SIDES = "fused", "bicubic"
-_ROWS = 50
-_SHOWN = 320, 240
-_PAGE = """<!doctype html>
-<html lang="en">
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width">
-<title>{title}</title>
-<style>
-body {{ font: 15px/1.5 system-ui, sans-serif; max-width: 62em; margin: 2em auto; padding: 0 1em }}
-table {{ border-collapse: collapse; font-variant-numeric: tabular-nums }}
-th, td {{ padding: .2em 1.5em .2em 0; border-bottom: 1px solid #ccc; text-align: left }}
-figure {{ display: inline-block; margin: 1.5em .4em 0 0 }}
-</style>
-<h1>{title}</h1>
-{summary}
-{pictures}
-<h2>{clips_heading}</h2>
-{clips}
-<h2>Settings</h2>
-{settings}
-</html>
-"""
-
-
-def summary(report: dict[str, Any]) -> list[list[str]]:
-    """The main figures as a table, with its heading."""
-    metrics = [metric for metric in _METRICS if metric in report]
-    rows = [["", *(_METRICS[metric][0] for metric in metrics)]]
-    for side, name in zip(_SIDES, (report["settings"]["model"], "bicubic")):
-        rows.append([name, *(_figure(report, metric, side) for metric in metrics)])
-    return rows
-
-
-def write_report(folder: Path, report: dict[str, Any], example: Sequence[np.ndarray]) -> None:
-    """`example` is one frame as bicubic, fused and true."""
-    settings = report["settings"]
-    clips = sorted(report["clips"], key=lambda row: row["psnr"]["fused"] - row["psnr"]["bicubic"])
-    columns = [(metric, side) for metric in ("psnr", "ssim") for side in _SIDES]
-    rows = [["Clip", "Frames", *(f"{metric.upper()}, {side}" for metric, side in columns)]]
-    for row in clips[:_ROWS]:
-        rows.append([row["name"], row["frames"], *(_figure(row, *column) for column in columns)])
-    page = _PAGE.format(
-        title=html.escape(f"{settings['model']} on {settings['kind']}: {report['frames']} frames"),
-        summary=_table(summary(report)),
-        pictures="".join(map(_picture, ("Bicubic", "Fused", "Truth"), example)),
-        clips_heading=f"{len(rows) - 1} of {len(clips)} clips, the smallest gain first",
-        clips=_table(rows),
-        settings=_table([("Name", "Value"), *(x for x in settings.items() if x[1] is not None)]),
+def write_report(folder: Path, report: Mapping[str, Any], template: str, **context: Any) -> None:
+    """`template` is a file in templates/, which gets the report and the `context`."""
+    pages = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(str(Path(__file__).with_name("templates"))),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
     )
-    folder.mkdir()
-    (folder / "report.json").write_text(json.dumps(report, indent=1) + "\n")
+    pages.globals.update(zip=zip, cycle=itertools.cycle)
+    pages.filters.update(png=_png, data_url=_data_url, lines=_lines, ticks=_ticks)
+    page = pages.get_template(template).render(report=report, **context)
+    folder.mkdir(exist_ok=True)
+    text = json.dumps(report, indent=1, allow_nan=False, default=str)
+    (folder / "report.json").write_text(text + "\n")
     (folder / "report.html").write_text(page, "utf-8", "replace")
 
 
-def _figure(scores: dict[str, Any], metric: str, side: str) -> str:
-    return f"{scores[metric][side]:.{_METRICS[metric][1]}f}"
+def _data_url(data: bytes, media_type: str) -> str:
+    return f"data:{media_type};base64,{base64.b64encode(data).decode()}"
 
 
-def _table(rows: Iterable[Sequence[Any]]) -> str:
-    lines: list[str] = []
-    for row in rows:
-        tag = "td" if lines else "th"
-        cells = "".join(f"<{tag}>{html.escape(str(cell))}</{tag}>" for cell in row)
-        lines.append(f"<tr>{cells}</tr>")
-    return "\n".join(["<table>", *lines, "</table>"])
+def _png(image: np.ndarray) -> str:
+    return _data_url(cv2.imencode(".png", image)[1].tobytes(), "image/png")
 
 
-def _picture(name: str, image: np.ndarray) -> str:
-    """The centre, pixel for pixel."""
-    left, top = (max(0, (full - shown) // 2) for full, shown in zip(size_of(image), _SHOWN))
-    png = cv2.imencode(".png", image[top : top + _SHOWN[1], left : left + _SHOWN[0]])[1]
-    source = f"data:image/png;base64,{base64.b64encode(png.tobytes()).decode()}"
-    return f'<figure><img alt="{name}" src="{source}"><figcaption>{name}</figcaption></figure>'
+def _lines(rows: Sequence[Mapping[str, Any]], x: str, metric: str) -> dict[str, list[Any]]:
+    """The points of each stream, for a plot."""
+    names = rows[0][metric] if rows else ()
+    return {name: [(row[x], row[metric][name]) for row in rows] for name in names}
+
+
+def _ticks(values: Sequence[float], count: int) -> list[float]:
+    """About `count` round steps that span the values."""
+    least, most = min(values), max(values)
+    if most - least < 1e-4:
+        margin = abs(least) / 10 or 1
+        least, most = least - margin, most + margin
+    rough = (most - least) / count
+    power = 10 ** math.floor(math.log10(rough))
+    step = next(power * factor for factor in (1, 2, 2.5, 5, 10) if power * factor >= 0.8 * rough)
+    first, last = math.floor(least / step + 1e-6), math.ceil(most / step - 1e-6)
+    return [round(index * step, 9) for index in range(first, last + 1)]

@@ -12,7 +12,7 @@ from hstr_ros.core.homography import centre, project
 from hstr_ros.core.images import size_of
 from hstr_ros.evaluation.holdout import shown
 from hstr_ros.evaluation.metrics import psnr
-from hstr_ros.evaluation.validator import Examiner
+from hstr_ros.evaluation.validator import HoldOutValidator
 from hstr_ros.fusion.fuser import Frame, Fuser
 from hstr_ros.fusion.pipeline import FusionPipeline, Picture
 from hstr_ros.fusion.timeline import Entry
@@ -41,14 +41,14 @@ class SelfCheck:
         self.gains: deque[float] = deque(maxlen=AVERAGED)  # dB over plain upscaling
         self.checks = self.skipped = 0
         self.problem = ""  # why the last sample was not scored
-        self._validators: dict[str | None, Examiner] = defaultdict(Examiner)
+        self._validators: dict[str | None, HoldOutValidator] = defaultdict(HoldOutValidator)
 
     def score(self, sample: HoldOutSample) -> None:
         reference, low, _, guess = sample
         window, output = _part(sample)
         lenses = reference.lens, low.lens
         validator = self._validators[reference.camera]
-        truth = validator.examine(reference.image, low.image, lenses, guess, window)
+        truth = validator.truth_for(reference.image, low.image, lenses, guess, window)
         if isinstance(truth, str):
             self.skipped, self.problem = self.skipped + 1, truth
             return

@@ -16,7 +16,7 @@ from hstr_ros.registration.lens import Lenses
 _BLURRED = 0.55  # of the usual sharpness
 
 
-class Examiner:
+class HoldOutValidator:
     """It registers for itself, so nothing that it learns of a reference reaches a Fuser."""
 
     def __init__(self) -> None:
@@ -25,7 +25,7 @@ class Examiner:
         self._sharpness: deque[float] = deque(maxlen=7)
         self._last: tuple[np.ndarray, np.ndarray] | None = None
 
-    def examine(
+    def truth_for(
         self,
         reference: np.ndarray,
         low: np.ndarray,

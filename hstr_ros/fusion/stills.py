@@ -20,12 +20,16 @@ MAX_OUTPUT = 2**28  # pixels: a 16-megapixel photograph at scale 4
 _TILE, _MARGIN = 640, 32
 
 
+def nearest_scale(resolution_ratio: float) -> int:
+    return min(SCALES, key=lambda scale: abs(scale - resolution_ratio))
+
+
 def fuse_stills(
     wide: np.ndarray, narrow: Sequence[np.ndarray], scale: int | str = 4, **options: Any
 ) -> tuple[np.ndarray, float, list[bool]]:
     """The sharp picture, its coverage, and whether each narrow picture was registered.
 
-    `options` are the Fuser's model, weights and backend.
+    `options` are the Fuser's model, weights, backend and effort.
     """
     if len(narrow) > MAX_CAMERAS:
         raise HstrError(f"there are {len(narrow)} narrow pictures: use at most {MAX_CAMERAS}")
@@ -33,7 +37,7 @@ def fuse_stills(
     placed = [(image, each.homography) for image, each in zip(narrow, found) if each]
     if scale == AUTO:  # chosen here, since every tile must have the same
         densities = [density_of(matrix, size_of(image)) for image, matrix in placed]
-        scale = int(np.clip(round(max(densities, default=0)), min(SCALES), max(SCALES)))
+        scale = nearest_scale(max(densities, default=0))
     fuser = Fuser(scale=scale, max_age=1, **options)
     scale, (width, height) = fuser.scale, size_of(wide)
     if scale**2 * width * height > MAX_OUTPUT:

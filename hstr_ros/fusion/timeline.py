@@ -25,14 +25,6 @@ class Entry(NamedTuple):
     epoch: int  # nothing of an earlier epoch applies to it
     invalid: str = ""  # why its stamp is invalid, so that it cannot be fused
 
-    @property
-    def lap(self) -> int:
-        return self.epoch
-
-    @property
-    def doubt(self) -> str:
-        return self.invalid
-
 
 class _Reference(NamedTuple):
     item: Any

@@ -9,8 +9,9 @@ from typing import Iterator, NamedTuple
 import numpy as np
 
 from hstr_ros.core.images import Size, size_of
-from hstr_ros.recordings.flight import DEFAULT_SIZE, Flight
+from hstr_ros.recordings.flight import Flight
 from hstr_ros.recordings.video import Video
+from hstr_ros.simulation.road import DEFAULT_SIZE
 
 
 class SharpFrames(NamedTuple):

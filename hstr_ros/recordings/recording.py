@@ -11,15 +11,18 @@ from typing import Any, Iterator, NamedTuple, Sequence
 import numpy as np
 
 from hstr_ros.core.camera_info import describes, for_topic
+from hstr_ros.core.coverage import density_of
 from hstr_ros.core.images import size_of
 from hstr_ros.errors import HstrError
 from hstr_ros.fusion.pipeline import Picture
+from hstr_ros.fusion.stills import nearest_scale
 from hstr_ros.recordings.bag.library import CAMERA_INFO, PICTURE_TYPES
 from hstr_ros.recordings.bag.reader import ALL_TIME, Bag
 from hstr_ros.recordings.cameras import Stream, choose_cameras, info_topic
 from hstr_ros.recordings.decode import stamp_seconds
 from hstr_ros.recordings.topic_decoder import TopicDecoder, encoding_of, header_of, video_codec
 from hstr_ros.recordings.video import believable_rate
+from hstr_ros.registration import register
 from hstr_ros.registration.lens import Lens
 
 SAMPLE = 60  # messages that are enough to learn a topic's size or rate
@@ -123,6 +126,22 @@ class Recording:
         return believable_rate(
             1 / steps[steps < 1.5 * np.median(steps)].mean() if steps.size else 0
         )
+
+    def natural_scale(self) -> int:
+        """The scale that suits the sharpest reference camera, by its first frames that register."""
+        ratios, tries, low = {}, Counter(self.references), None
+        for picture in itertools.islice(self.pictures(), 20 * SAMPLE):
+            if picture.camera is None:
+                low = picture.image
+            elif low is not None and picture.camera not in ratios:
+                tries[picture.camera] += 1
+                if found := register(picture.image, low):
+                    ratios[picture.camera] = density_of(found.homography, size_of(picture.image))
+            if all(camera in ratios or count > 5 for camera, count in tries.items()):
+                break
+        # If none registers, take the cameras to have one view.
+        sizes = [self.streams[topic].size or (1, 1) for topic in (self.low, *self.references)]
+        return nearest_scale(max(ratios.values(), default=max(sizes)[0] / sizes[0][0]))
 
     def describe(self, topic: str) -> str:
         return str(self.streams[topic]._replace(topic=self.bag.name_of(topic)))

@@ -23,12 +23,12 @@ COLOUR_CASTS = (-1.0, -0.2, 0.6), (0.7, 0.1, -0.8), (-0.4, 0.6, -0.5), (0.5, -0.
 
 
 @dataclass(frozen=True)
-class Camera:
+class SimulatedCamera:
     """A camera of a rig whose truth has the size `view`."""
 
     view: Size
     size: Size
-    density: float = 1  # its pixels per degree, over the truth's
+    resolution: float = 1  # its pixels per degree, over the truth's
     distortion: float = 0
     rotation: float = 0
     offset: tuple[float, float] = 0, 0  # of its axis, in the truth's pixels
@@ -50,13 +50,13 @@ class Camera:
 
     @property
     def _focal(self) -> float:
-        return self.density * self.view[0] / 2 / math.tan(FIELD_OF_VIEW / 2)
+        return self.resolution * self.view[0] / 2 / math.tan(FIELD_OF_VIEW / 2)
 
     def pose(self, time: float = 0) -> np.ndarray:
         """Its undistorted pixels to the truth's. A gimbal draws a figure of eight in the view."""
-        room = np.maximum(self.view - np.divide(self.size, self.density), 0) / 2
+        room = np.maximum(self.view - np.divide(self.size, self.resolution), 0) / 2
         swing = room * np.sin(2 * np.pi * self.sweep * time * np.array([1, 2]))
-        turn = cv2.getRotationMatrix2D((0, 0), self.rotation, 1 / self.density)
+        turn = cv2.getRotationMatrix2D((0, 0), self.rotation, 1 / self.resolution)
         return (
             translation(*(centre(self.view) + self.offset + swing))
             @ np.vstack([turn, (0, 0, 1)])
@@ -64,14 +64,14 @@ class Camera:
         )
 
     def grid(self, size: Size) -> np.ndarray:
-        """The undistorted place of each pixel of its picture, when that is resized to `size`."""
+        """The undistorted position of each pixel of its picture, when that is resized to `size`."""
         matrix = resize_matrix(size, self.size)
         axes = (np.arange(size[i]) * matrix[i, i] + matrix[i, 2] for i in (0, 1))
         points, lens = np.dstack(np.meshgrid(*axes)), self.lens
         return lens.undistort(points) if lens else points
 
 
-def reference_cameras(rig: RigSettings, view: Size) -> dict[str, Camera]:
+def reference_cameras(rig: RigSettings, view: Size) -> dict[str, SimulatedCamera]:
     """By name, widest first."""
     zoom, offset = (1.0, np.zeros(2)) if rig.aligned else (rig.zoom, np.array(OFFSET))
     if rig.layout == "tiles":
@@ -82,16 +82,16 @@ def reference_cameras(rig: RigSettings, view: Size) -> dict[str, Camera]:
     else:
         mounts = [(zoom, 1.0, offset)]
     cameras = {}
-    for index, (zoom, density, offset) in enumerate(mounts):
-        width, height = (max(round(side * density / zoom), 1) for side in view)
+    for index, (zoom, resolution, offset) in enumerate(mounts):
+        width, height = (max(round(side * resolution / zoom), 1) for side in view)
         shift = offset * view
         if rig.aligned:  # on whole pixels, so that the picture is a plain crop
-            corner = (view - np.divide((width, height), density)) / 2
+            corner = (view - np.divide((width, height), resolution)) / 2
             shift = np.round(corner + shift) - corner
-        cameras[f"reference_{index + 1}" if index else "reference"] = Camera(
+        cameras[f"reference_{index + 1}" if index else "reference"] = SimulatedCamera(
             view,
             (width, height),
-            density,
+            resolution,
             rig.reference_distortion,
             0 if rig.aligned else rig.rotation * (-1) ** index,
             tuple(shift),

@@ -7,6 +7,10 @@ from typing import Any, Sequence
 import cv2
 import numpy as np
 
+from hstr_ros.core.homography import translation
+
+shift = translation
+
 WIDTH, HEIGHT = 3072, 1536  # in texels, about eight to the metre
 BLOCK = 768  # between side streets
 LANE = 15  # from a road's middle to a lane's
@@ -76,15 +80,11 @@ def overlay(image: np.ndarray, sprite: np.ndarray, pose: np.ndarray) -> None:
     right, bottom = np.minimum(np.ceil(corners.max(0)), image.shape[1::-1]).astype(int)
     if left < right and top < bottom:
         warped = cv2.warpPerspective(
-            sprite, shift(-left, -top) @ pose, (right - left, bottom - top)
+            sprite, translation(-left, -top) @ pose, (right - left, bottom - top)
         )
         patch = image[top:bottom, left:right]
         through = cv2.cvtColor(255 - warped[..., 3], cv2.COLOR_GRAY2BGR)
         patch[:] = cv2.add(cv2.multiply(patch, through, scale=1 / 255), warped[..., :3])
-
-
-def shift(x: float, y: float) -> np.ndarray:
-    return np.array([[1.0, 0, x], [0, 1, y], [0, 0, 1]])
 
 
 def turn(angle: float) -> np.ndarray:
@@ -94,7 +94,11 @@ def turn(angle: float) -> np.ndarray:
 
 def centred(sprite: np.ndarray, x: float, y: float, angle: float = 0) -> np.ndarray:
     """The pose that puts a sprite's middle at (x, y)."""
-    return shift(x, y) @ turn(angle) @ shift((1 - sprite.shape[1]) / 2, (1 - sprite.shape[0]) / 2)
+    return (
+        translation(x, y)
+        @ turn(angle)
+        @ translation((1 - sprite.shape[1]) / 2, (1 - sprite.shape[0]) / 2)
+    )
 
 
 def draw_ground(rng: np.random.Generator) -> np.ndarray:
@@ -251,7 +255,7 @@ class _Painter:
     def house(self, x: float, y: float, angle: float) -> None:
         long, wide = self.rng.uniform(40, 50), self.rng.uniform(28, 38)
         ridge = long - wide * self.rng.choice([0.0, 0.8])  # a gable, or a hipped roof
-        pose = shift(x, y) @ turn(angle)
+        pose = translation(x, y) @ turn(angle)
 
         def place(points: Any) -> np.ndarray:
             return np.asarray(points) @ pose[:2, :2].T + (x, y)
@@ -260,7 +264,7 @@ class _Painter:
         outline = np.vstack([eaves, eaves + 22 * SHADOW]).astype(np.float32)
         shadow = np.zeros((192, 192, 4), np.uint8)
         self.fill(cv2.convexHull(outline)[:, 0] - (x - 96, y - 96), (10, 2, 0, 130), shadow)
-        overlay(self.image, cv2.GaussianBlur(shadow, (0, 0), 1.2), shift(x - 96, y - 96))
+        overlay(self.image, cv2.GaussianBlur(shadow, (0, 0), 1.2), translation(x - 96, y - 96))
         colour = np.multiply(ROOFS[self.rng.integers(len(ROOFS))], self.rng.uniform(0.9, 1.1))
         for sign, light, (west, east) in ((-1, 1.12, eaves[:2]), (1, 0.76, eaves[:1:-1])):
             self.fill(np.array([west, east, ends[1], ends[0]]), colour * light)

@@ -1,20 +1,19 @@
-"""A generated drone flight along a country road, for demos and tests that have no camera."""
+"""The view from a drone that follows a country road, with traffic on it."""
 
 from __future__ import annotations
 
-import itertools
 import math
 from typing import Iterator
 
 import cv2
 import numpy as np
 
+from hstr_ros.core.homography import translation
 from hstr_ros.core.images import Size, check_size
 from hstr_ros.simulation import ground
-from hstr_ros.simulation.ground import centred, shift, turn
+from hstr_ros.simulation.ground import centred, turn
 
 DEFAULT_SIZE = (672, 380)
-RATE = 30.0
 SPEED = 62.0  # of the drone, in texels a second
 TEXELS_PER_PIXEL = 1.4
 VIEW_DIAGONALS = (1000, 1700)  # in texels: a small frame still shows a scene, a large one no repeat
@@ -25,13 +24,11 @@ CAR_BODY = np.array([(5.0, 6.0), (42, 6), (42, 21), (5, 21)])  # its corners, in
 CAR_LENGTH = 37  # texels
 
 
-class Flight:
-    """An endless iterable of BGR frames at `rate`. A seed always gives the same flight.
+class RoadScene:
+    """A seed always gives the same scene.
 
     With `car_pixels`, it flies so high that its cars' lengths, in pixels, spread over that range.
     """
-
-    rate = RATE
 
     def __init__(
         self, size: Size = DEFAULT_SIZE, seed: int = 0, car_pixels: tuple[int, int] | None = None
@@ -56,9 +53,6 @@ class Flight:
             for slot in range(CARS_PER_LANE)
         ]
 
-    def __iter__(self) -> Iterator[np.ndarray]:
-        return (self.frame(index / self.rate) for index in itertools.count())
-
     def frame(self, time: float) -> np.ndarray:
         """The view at any time, in seconds."""
         flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
@@ -71,7 +65,7 @@ class Flight:
         return image
 
     def cars(self, time: float) -> dict[int, np.ndarray]:
-        """The left, top, width and height of each driving car in view. One that laps is new."""
+        """Left, top, width and height of each driving car in view. A car gets a new id each lap."""
         boxes = {}
         for number, _, pose in self._traffic(time):
             corners = cv2.perspectiveTransform(CAR_BODY[None], pose)[0] + 0.5
@@ -92,7 +86,7 @@ class Flight:
                 laps = abs(round(gained / ground.WIDTH) - (lane < 0))
                 y = ground.main_road(x + ahead)
                 heading = math.atan2(lane * (ground.main_road(x + ahead + 1) - y), lane)
-                place = shift(x + ahead, y + lane * ground.LANE) @ turn(heading)
+                place = translation(x + ahead, y + lane * ground.LANE) @ turn(heading)
                 scale = np.diag([self._car_scales[index]] * 2 + [1])
                 pose = to_image @ place @ scale @ centred(sprite, 0, 0)
                 yield 1 + index + laps * len(self._cars), sprite, pose
@@ -105,10 +99,10 @@ class Flight:
         scale = self._texels * (1 + 0.06 * climb)
         lens = np.array([[scale, 0, 0], [0, scale, 0], [0, 2 * TILT / math.hypot(*self.size), 1]])
         return (
-            shift(x + 0.8 * shake[0], ground.main_road(x) + 70 * drift + 0.8 * shake[1])
+            translation(x + 0.8 * shake[0], ground.main_road(x) + 70 * drift + 0.8 * shake[1])
             @ turn(0.4 * yaw + 0.002 * shake[2])
             @ lens
-            @ shift((1 - width) / 2, (1 - height) / 2)
+            @ translation((1 - width) / 2, (1 - height) / 2)
         )
 
     def _soften(self, texture: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ import cv2
 from hstr_ros.core.frames import CameraFrame, History
 from hstr_ros.evaluation.holdout import Truth
 from hstr_ros.evaluation.tallies import Gaps, Reasons, Series
-from hstr_ros.evaluation.validator import Examiner
+from hstr_ros.evaluation.validator import HoldOutValidator
 from hstr_ros.fusion.pipeline import Picture
 from hstr_ros.fusion.timeline import Entry, Timeline
 from hstr_ros.registration.clock import Clock
@@ -48,11 +48,11 @@ class Pairing:
         self.gaps: dict[str | None, Gaps] = defaultdict(Gaps)
         self.registration: dict[str, Series] = defaultdict(lambda: Series(low_frames))
         self.clocks: dict[str, Clock] = defaultdict(Clock)
-        self._examiners: dict[str, Examiner] = defaultdict(Examiner)
+        self._validators: dict[str, HoldOutValidator] = defaultdict(HoldOutValidator)
         self._timeline, self._history = Timeline(), History()
         self._ahead: deque[Step] = deque()
         self._unpaired: list[Step] = []
-        self._lap = self._turns = 0
+        self._epoch = self._turns = 0
 
     def steps(self, pictures: Iterable[Picture]) -> Iterator[Step]:
         """The pictures, each after `AHEAD` more seconds have been read."""
@@ -74,13 +74,13 @@ class Pairing:
 
     def _place(self, step: Step, entry: Entry) -> None:
         step.stamp, image = entry.time, step.picture.image
-        if not entry.doubt:
+        if not entry.invalid:
             self.gaps[entry.camera].add(entry.time, step.time)
         if entry.camera is not None:
             self._unpaired.append(step)
-        elif not entry.doubt:
-            if entry.lap != self._lap:
-                self._lap, self._history = entry.lap, History()
+        elif not entry.invalid:
+            if entry.epoch != self._epoch:
+                self._epoch, self._history = entry.epoch, History()
             step.low = CameraFrame(image, cv2.cvtColor(image, cv2.COLOR_BGR2GRAY), entry.time)
             self._history.add(step.low)
 
@@ -113,21 +113,21 @@ class Pairing:
         if not near:
             return False
         frame = min(near, key=lambda step: abs(step.stamp - stamp))
-        if wait and camera in frame.cameras:  # it may be the first of a new lap
+        if wait and camera in frame.cameras:  # it may be the first of a new epoch
             return False
         reference.frame = frame
         frame.cameras.add(camera)
         if frame.turn is None:
             frame.turn, self._turns = self._turns, self._turns + 1
 
-        image, examiner = reference.picture.image, self._examiners[camera]
+        image, validator = reference.picture.image, self._validators[camera]
         lenses = reference.picture.lens, frame.picture.lens
-        truth = examiner.examine(image, frame.picture.image, lenses)
+        truth = validator.truth_for(image, frame.picture.image, lenses)
         if isinstance(truth, str):
             self.skipped.add(truth)
         else:
             frame.truths.append(truth)
-        found = examiner.registration
+        found = validator.registration
         if found:
             clock.update(image, reference.stamp, found.homography, self._history)
         values = {

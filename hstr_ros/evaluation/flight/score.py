@@ -1,4 +1,4 @@
-"""Fly a recording with each model, with and without its references, and gather the figures."""
+"""Fuse a recording with each model, with and without its references, and gather the figures."""
 
 from __future__ import annotations
 
@@ -9,11 +9,18 @@ import numpy as np
 
 from hstr_ros.core.images import bicubic, size_of
 from hstr_ros.evaluation.flight import BICUBIC, FUSED, NO_REFERENCE, TRUTH
-from hstr_ros.evaluation.flight.gallery import Gallery
+from hstr_ros.evaluation.flight.gallery import ComparisonClip, Gallery
 from hstr_ros.evaluation.flight.objects import Objects
 from hstr_ros.evaluation.flight.pairing import Pairing, Step
 from hstr_ros.evaluation.flight.quality import Quality
-from hstr_ros.evaluation.flight.streams import Alone, Exam, SparseExam, Stream, folds, play
+from hstr_ros.evaluation.flight.streams import (
+    FusionStream,
+    HoldOutStream,
+    NoReferenceStream,
+    SparseHoldOutStream,
+    folds,
+    play,
+)
 from hstr_ros.evaluation.flight.truth_topic import TruthTopic
 from hstr_ros.evaluation.holdout import MIN_PIXELS, shown
 from hstr_ros.evaluation.metrics import SSIM_WINDOW
@@ -23,7 +30,7 @@ from hstr_ros.recordings.recording import Recording
 
 
 class Evaluation:
-    """`models` maps each one's name to a maker of Fusers. The first is the one on trial."""
+    """`models` maps each one's name to a maker of Fusers. The verdict is on the first."""
 
     def __init__(
         self,
@@ -32,18 +39,19 @@ class Evaluation:
         max_delay: float,
         objects: Objects | None = None,
         truth: TruthTopic | None = None,
+        clip: ComparisonClip | None = None,
     ) -> None:
-        self._recording, self._objects, self._truth = recording, objects, truth
+        self._recording, self._objects, self._truth, self._clip = recording, objects, truth, clip
         self._models, self._model = list(models), next(iter(models))
-        count, self._period = recording.bag.counts[recording.low], 1 / recording.rate()
+        count, self._period = recording.frames, 1 / recording.rate()
         self._pairing = Pairing(self._period, count)
-        self._flights = {name: Stream(new(), max_delay) for name, new in models.items()}
-        self._flights[NO_REFERENCE] = Alone(models[self._model]())
-        self._exams = [
-            {name: Exam(new(), max_delay, fold) for name, new in models.items()}
+        self._flights = {name: FusionStream(new(), max_delay) for name, new in models.items()}
+        self._flights[NO_REFERENCE] = NoReferenceStream(models[self._model]())
+        self._folds = [
+            {name: HoldOutStream(new(), max_delay, fold) for name, new in models.items()}
             for fold in range(folds(max_delay))
         ]
-        self._sparse = {name: SparseExam(new()) for name, new in models.items()}
+        self._sparse = {name: SparseHoldOutStream(new()) for name, new in models.items()}
         self._held_out, self._aged, self._true, self._at_references = (
             Quality(self._model, self._period, count) for _ in range(4)
         )
@@ -54,14 +62,14 @@ class Evaluation:
 
     def run(self) -> Iterator[Step]:
         """Yields after each low frame."""
-        groups: list[Mapping[str, Stream]] = [self._flights, self._sparse, *self._exams]
+        groups: list[Mapping[str, FusionStream]] = [self._flights, self._sparse, *self._folds]
         streams = [stream for group in groups for stream in group.values()]
         for step, frames in play(self._pairing.steps(self._recording.pictures()), streams):
             each = iter(frames)
-            flown, aged, *exams = ({name: next(each) for name in group} for group in groups)
+            flown, aged, *held = ({name: next(each) for name in group} for group in groups)
             self._score_flight(step, flown)
             if step.turn is not None:
-                self._score_held_out(step, {**flown, **exams[step.turn % len(exams)]}, aged)
+                self._score_held_out(step, {**flown, **held[step.turn % len(held)]}, aged)
             yield step
 
     def _score_flight(self, step: Step, frames: Mapping[str, Frame]) -> None:
@@ -78,6 +86,8 @@ class Evaluation:
                 reasons.add(frame.reason)
         self._flown.add(step.index, step.time, values)
 
+        if self._clip:
+            self._clip.add(step.index, step.stamp, plain, first)
         images = self._images(plain, frames)
         truth = self._truth.of(step.picture) if self._truth else None
         if truth is not None:
@@ -87,7 +97,9 @@ class Evaluation:
             images[TRUTH] = truth
         if self._objects:
             last = step.stamp - self._period if self._last_stamp is None else self._last_stamp
-            self._last_stamp = stamp = step.stamp if step.low else last + self._period  # if wild
+            self._last_stamp = stamp = (
+                step.stamp if step.low else last + self._period
+            )  # an invalid stamp
             view = np.divide(first.window, 2 * size_of(low))
             self._objects.add(images, stamp, (stamp - last) / self._period, view)
 
@@ -136,11 +148,13 @@ class Evaluation:
         truth["at_references"] = {k: apart[k] for k in ("frames", "psnr", "ssim") if k in apart}
         basis = "held_out" if held_out["frames"] else TRUTH if truth["frames"] else None
         main = held_out if basis == "held_out" else truth
+        gains = main.get("gain_db", {})
         flown, nothing = self._flown.report(), {FUSED: None, BICUBIC: None}
         times = flown.pop("ms_per_frame")
         return {
             "scored_against": basis,
-            "gain_db": main["gain_db"][FUSED] if basis else None,
+            "gain_db": gains[FUSED] if basis else None,
+            "reference_gain_db": gains[FUSED] - gains[NO_REFERENCE] if basis else None,
             "psnr": main.get("psnr", nothing),
             "ssim": main.get("ssim", nothing),
             "ms_per_frame": {**times, FUSED: times[self._model]},

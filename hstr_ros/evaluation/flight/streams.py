@@ -11,10 +11,10 @@ from hstr_ros.fusion.fuser import Frame, Fuser
 from hstr_ros.fusion.pipeline import FusionPipeline
 from hstr_ros.fusion.timeline import Entry
 
-SPARSE = 4  # references to each one that a SparseExam gets
+SPARSE = 4  # references to each one that a SparseHoldOutStream gets
 
 
-class Stream:
+class FusionStream:
     """A Fuser fed in the order of recording, as the node would feed it."""
 
     def __init__(self, fuser: Fuser, max_delay: float = 0) -> None:
@@ -43,7 +43,7 @@ class Stream:
         return low.origin, frame
 
 
-class Alone(Stream):
+class NoReferenceStream(FusionStream):
     """The same with no reference camera."""
 
     def add(self, step: Step) -> None:
@@ -51,7 +51,7 @@ class Alone(Stream):
             super().add(step)
 
 
-class Exam(Stream):
+class HoldOutStream(FusionStream):
     """Gets a reference only once the low frame taken with it has been fused.
 
     So neither its pixels, nor a homography, colour or clock offset learned from them, can reach
@@ -82,7 +82,7 @@ class Exam(Stream):
         return step, frame
 
 
-class SparseExam(Exam):
+class SparseHoldOutStream(HoldOutStream):
     """Gets few references, so that those between score frames of several ages."""
 
     def __init__(self, fuser: Fuser) -> None:
@@ -101,7 +101,9 @@ def folds(max_delay: float) -> int:
     return 2 if max_delay else 1
 
 
-def play(steps: Iterable[Step], streams: Sequence[Stream]) -> Iterator[tuple[Step, list[Frame]]]:
+def play(
+    steps: Iterable[Step], streams: Sequence[FusionStream]
+) -> Iterator[tuple[Step, list[Frame]]]:
     """Each low frame in turn, as every stream fused it."""
 
     def due() -> Iterator[tuple[Step, list[Frame]]]:
@@ -116,3 +118,6 @@ def play(steps: Iterable[Step], streams: Sequence[Stream]) -> Iterator[tuple[Ste
     for stream in streams:
         stream.flush()
     yield from due()
+
+
+Alone, Exam = NoReferenceStream, HoldOutStream

@@ -4,20 +4,12 @@ from __future__ import annotations
 
 from typing import Any, List, Mapping
 
-from hstr_ros.evaluation.flight import BICUBIC, FUSED, TRUTH
+from hstr_ros.evaluation.flight import BICUBIC, FUSED
 
 Report = Mapping[str, Any]
 Table = List[List[str]]
 
-HELD_OUT = (
-    "Each reference in turn was kept from fusion, and is the truth for the frame at its time, "
-    "inside its overlap. The plots by age come from a second run, in which fusion got only every "
-    "fourth reference."
-)
-TRUE = (
-    "The whole of each frame, as it would have flown. Frames fused with a reference of their own "
-    "moment are scored apart."
-)
+WORTHWHILE = 0.5  # dB from the second camera, below which few would see a difference
 _LABELLED = {
     "precision": "Precision",
     "recall": "Recall",
@@ -33,13 +25,23 @@ def verdict(report: Report) -> str:
         skipped = report["held_out"]["skipped"]
         cause = f"mostly because {next(iter(skipped))}" if skipped else "since the bag has none"
         return f"No score: no reference could serve as the truth, {cause}."
+    added = report["reference_gain_db"]
     text = (
-        f"Fusion with {report['models'][0]} {'gains' if gain >= 0 else 'loses'} {abs(gain):.2f} dB "
+        f"The second camera {'adds' if added >= 0 else 'costs'} {abs(added):.2f} dB. In all, "
+        f"fusion with {report['models'][0]} {'gains' if gain >= 0 else 'loses'} {abs(gain):.2f} dB "
         f"{'over' if gain >= 0 else 'against'} plain upscaling"
     )
     if not report["flown"]["fused"][report["models"][0]]:
         text += ", though no frame was fused"
     return text + (f", short of the {least:g} dB asked for." if report["passed"] is False else ".")
+
+
+def mood(report: Report) -> str:
+    """The verdict's colour, as a class of the style sheet."""
+    added = report["reference_gain_db"]
+    if report["passed"] is False or (added is not None and min(added, report["gain_db"]) < 0):
+        return "bad"
+    return "good" if added is not None and added >= WORTHWHILE else "unknown"
 
 
 def basis(report: Report) -> str:
@@ -48,11 +50,11 @@ def basis(report: Report) -> str:
         return (
             f"Measured with no ground truth, on {held_out['frames']} held-out "
             f"reference{'s' * (held_out['frames'] > 1)}, over {held_out['area']:.0%} of the view. "
-            f"{held_out['better']:.0%} of them gained."
+            f"{held_out['better']:.0%} of them gained over bicubic."
         )
     if report["scored_against"]:
         return "Measured against the bag's truth, since no reference could be held out."
-    return "`hstr check BAG` names what is wrong with the cameras, and the fix."
+    return "`hstr check` on the same input names what is wrong with the cameras, and the fix."
 
 
 def summary(report: Report) -> str:
@@ -70,25 +72,9 @@ def summary(report: Report) -> str:
     return "\n".join([*lines, ""])
 
 
-def tiles(report: Report) -> list[tuple[str, str]]:
-    """The headline figures, each with what it is."""
-    model, truth = report["models"][0], report["truth"]
-    figures = []
-    if report["scored_against"] == "held_out":
-        gain = report["held_out"]["gain_db"]
-        figures.append((f"{gain[model]:+.2f} dB", "over bicubic"))
-        figures.append((f"{gain[model] - gain['no_reference']:+.2f} dB", "from the second camera"))
-    if truth and truth["frames"]:
-        figures.append((f"{truth['gain_db'][model]:+.2f} dB", "against the truth"))
-    figures.append(
-        (f"{report['flown']['fused'][model]:.0%}", f"of {report['frames']} frames fused")
-    )
-    return [*figures, (f"{report['ms_per_frame'][model]:.1f} ms", "a frame")]
-
-
 def score_table(scores: Report) -> Table:
     apart = scores.get("at_references", {}).get("psnr")
-    rows = [[f"{scores['frames']} frames", "PSNR, dB", "Gain, dB", "SSIM"]]
+    rows = [[f"{scores['frames']} frames", "PSNR, dB", "Over bicubic", "SSIM"]]
     rows[0] += [f"PSNR of {scores['at_references']['frames']} at references"] if apart else []
     for name, psnr in scores["psnr"].items():
         if name != FUSED:
@@ -98,27 +84,10 @@ def score_table(scores: Report) -> Table:
     return rows
 
 
-def tracking_note(report: Report) -> str:
-    note = f"The same detector ({report['settings']['detector']}) and tracker ran on each stream."
-    if report["settings"]["labels"]:
-        return note
-    truth = " The truth's row shows what to hope for." if TRUTH in report["tracking"] else ""
-    return f"{note} Counts cannot tell true tracks from false: --labels FILE can.{truth}"
-
-
 def tracking_table(report: Report) -> Table:
     shares = _LABELLED if report["settings"]["labels"] else {}
     rows = [["", "Detections a frame", "Tracks", "Frames a track", *shares.values()]]
     for name, row in report["tracking"].items():
         counts = f"{row['detections_per_frame']:.1f}", row["tracks"], f"{row['track_length']:.1f}"
         rows.append([name, *map(str, counts), *(f"{100 * row[key]:.1f}" for key in shares)])
-    return rows
-
-
-def gap_table(report: Report) -> Table:
-    rows = [["Topic", "Frames", "Hz", "Gaps", "Frames missing", "Longest gap", "Out of order"]]
-    for topic, row in report["gaps"].items():
-        longest = [f"{g['length_s']:.2f} s, until {g['until_s']:.1f} s" for g in row["longest"]]
-        cells = row["frames"], f"{row['rate_hz'] or 0:.1f}", row["gaps"], row["missing"]
-        rows.append([topic, *map(str, cells), (*longest, "–")[0], str(row["out_of_order"])])
     return rows
