@@ -5,7 +5,7 @@ import pytest
 from detector_models import picture, red_finder
 
 from hstr_ros.cli import main
-from hstr_ros.evaluation.bench import Row, Timing
+from hstr_ros.evaluation.bench import FrameTimes, Row
 from hstr_ros.evaluation.bench_report import records
 
 pytestmark = pytest.mark.slow
@@ -42,9 +42,9 @@ def test_the_baseline_is_timed_in_the_same_run(tmp_path):
 
 def test_a_speed_up_compares_time_for_a_pixel():
     rows = [
-        Row("published network", (100, 100), "", Timing(500, 0, 1)),
-        Row("lite", (200, 200), "", Timing(20, 0, 1), psnr=30),
-        Row("tracker", (100, 100), "", Timing(5, 0, 1)),
+        Row("published network", (100, 100), "", FrameTimes(500, 0, 1)),
+        Row("lite", (200, 200), "", FrameTimes(20, 0, 1), psnr=30),
+        Row("tracker", (100, 100), "", FrameTimes(5, 0, 1)),
     ]
     assert [each["speed_up"] for each in records(rows)] == [1, pytest.approx(100), None]
 

@@ -16,7 +16,7 @@ from flight_support import footage, pictures, write_bag
 from hstr_ros import Fuser
 from hstr_ros.cli import main
 from hstr_ros.evaluation.flight import wording
-from hstr_ros.evaluation.flight.pairing import Step
+from hstr_ros.evaluation.flight.pairing import PairedPicture
 from hstr_ros.evaluation.flight.score import Evaluation
 from hstr_ros.evaluation.metrics import psnr
 from hstr_ros.fusion.models import find_weights
@@ -242,7 +242,7 @@ def test_frames_are_let_go(tmp_path):
         for step in Evaluation(Recording(bag), {"lite": lambda: Fuser(backend=BACKEND)}, 0).run():
             if step.index in (20, 100):
                 gc.collect()
-                held.append(sum(type(each) is Step for each in gc.get_objects()))
+                held.append(sum(type(each) is PairedPicture for each in gc.get_objects()))
     assert held[1] <= held[0] + 2
 
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from hstr_ros import Frame, Fuser
 from hstr_ros.core.images import size_of
-from hstr_ros.evaluation.flight.pairing import Pairing, Step
+from hstr_ros.evaluation.flight.pairing import PairedPicture, ReferencePairing
 from hstr_ros.evaluation.flight.streams import HoldOutStream, SparseHoldOutStream, folds, play
 from hstr_ros.evaluation.holdout import shown
 from hstr_ros.evaluation.metrics import psnr
@@ -75,7 +75,7 @@ def fuser():
 def test_a_frame_is_the_same_whatever_its_held_out_references_show(fuser, rig, max_delay):
     def fly(flight):
         fuser.reset()
-        steps = Pairing(1 / 30, 20).steps(flight)
+        steps = ReferencePairing(1 / 30, 20).steps(flight)
         results = play(steps, [HoldOutStream(fuser, max_delay)])
         return [(step.turn, frame) for step, (frame,) in results]
 
@@ -116,7 +116,9 @@ class Spy:
 )
 def test_no_order_of_arrival_leaks_a_reference(references, max_delay):
     def step(camera, index, delay):
-        return Step(Picture(camera, index / 30, object()), index, index / 30 + delay, index / 30)
+        return PairedPicture(
+            Picture(camera, index / 30, object()), index, index / 30 + delay, index / 30
+        )
 
     lows, sharp = [step(None, index, 0) for index in range(30)], [step(*r) for r in references]
     for each in sharp:
@@ -135,7 +137,7 @@ def test_no_order_of_arrival_leaks_a_reference(references, max_delay):
 def test_references_find_their_frames_when_a_bag_loops():
     lap = pictures(12)
     flight = [each._replace(arrival=each.arrival + 0.4 * n) for n in range(3) for each in lap]
-    steps = list(Pairing(1 / 30, 36).steps(flight))
+    steps = list(ReferencePairing(1 / 30, 36).steps(flight))
     assert [step.picture for step in steps] == flight
     assert [step.frame.index for step in steps if step.picture.camera] == list(range(0, 36, 4))
     assert sum(len(step.truths) for step in steps) == 9
@@ -152,7 +154,7 @@ def test_reading_ahead_is_bounded():
 
     for camera, most in (None, 50), ("reference", 600):
         read.clear()
-        step = next(Pairing(1 / 30, 10**6).steps(endless(camera)))
+        step = next(ReferencePairing(1 / 30, 10**6).steps(endless(camera)))
         assert size_of(step.picture.image) == (8, 8) and len(read) < most
 
 

@@ -14,7 +14,7 @@ from sensor_msgs.msg import Image
 from std_msgs.msg import Header
 
 from hstr_ros.core.images import Size
-from hstr_ros.evaluation.bench import RATE, Row, Timing, measure
+from hstr_ros.evaluation.bench import RATE, FrameTimes, Row, measure
 from hstr_ros.fusion.lookahead import MAX_HELD
 from hstr_ros.nodes.parameters import SETTINGS
 from hstr_ros.nodes.publisher import CameraPublisher, to_image_message
@@ -71,4 +71,6 @@ def time_overload(size: Size, seconds: float) -> Iterator[Row]:
     note = f"a wait of {PERIODS} frame periods; {backlog.dropped} of {sent} frames dropped"
     middle = len(latencies) // 2
     for half, times in ("first", latencies[:middle]), ("second", latencies[middle:]):
-        yield Row(f"latency under overload, {half} half", size, note, Timing.of(times), rate=False)
+        yield Row(
+            f"latency under overload, {half} half", size, note, FrameTimes.of(times), rate=False
+        )

@@ -26,13 +26,13 @@ WARM_UP = 24  # frames, within which a backend has compiled itself for the size
 _HELD_PIXELS = 10**8
 
 
-class Timing(NamedTuple):
+class FrameTimes(NamedTuple):
     mean_ms: float  # a reference's work is spread over its frames
     p99_ms: float
     frames: int
 
     @classmethod
-    def of(cls, seconds: Sequence[float]) -> Timing:
+    def of(cls, seconds: Sequence[float]) -> FrameTimes:
         mean, p99 = np.mean(seconds), np.percentile(seconds, 99)
         return cls(1000 * float(mean), 1000 * float(p99), len(seconds))
 
@@ -42,7 +42,7 @@ class Row:
     name: str
     size: Size
     runs_on: str
-    timing: Timing
+    timing: FrameTimes
     psnr: float | None = None  # against the truth, between references
     agreement: float | None = None  # PSNR against the baseline's output
     rate: bool = True  # False for a latency, which is no time between frames
@@ -58,7 +58,7 @@ def film(video: Path | None, size: Size, scale: int) -> list[Shot]:
     return shots + shots[-2:0:-1]
 
 
-def measure(step: Callable[[], object], seconds: float, warm_up: int) -> Timing:
+def measure(step: Callable[[], object], seconds: float, warm_up: int) -> FrameTimes:
     """Time whole reference periods, for about `seconds`."""
     for _ in range(warm_up):
         step()
@@ -67,7 +67,7 @@ def measure(step: Callable[[], object], seconds: float, warm_up: int) -> Timing:
         start = time.perf_counter()
         step()
         times.append(time.perf_counter() - start)
-    return Timing.of(times)
+    return FrameTimes.of(times)
 
 
 def time_fuser(

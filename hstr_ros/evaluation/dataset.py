@@ -19,7 +19,7 @@ from hstr_ros.evaluation.methods import Method
 from hstr_ros.evaluation.metrics import psnr
 from hstr_ros.evaluation.protocols import Sampler
 from hstr_ros.evaluation.report import write_report
-from hstr_ros.evaluation.scores import Scores, measure
+from hstr_ros.evaluation.scores import RunningMeans, measure
 from hstr_ros.recordings.datasets import Clip, find_dataset, path_of
 
 _METRICS = {
@@ -58,9 +58,9 @@ def score_clips(
     selection: Selection, sampler: Sampler, method: Method
 ) -> tuple[dict[str, Any], list[np.ndarray]]:
     """The report's figures, and the first frame scored: bicubic, fused and true."""
-    protocol, total, rows, example, warm = sampler.protocol, Scores(), [], None, set()
+    protocol, total, rows, example, warm = sampler.protocol, RunningMeans(), [], None, set()
     for clip in tqdm(selection.clips, "scoring", leave=False, unit="clip", disable=None):
-        scores = Scores()
+        scores = RunningMeans()
         for group in tqdm(sampler.groups(clip), leave=False, unit="group", disable=None, delay=2):
             size = size_of(group[0].truth)
             if size not in warm:  # the first frames of a size compile the model

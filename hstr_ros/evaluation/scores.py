@@ -20,7 +20,7 @@ def measure(
     }
 
 
-class Scores:
+class RunningMeans:
     def __init__(self) -> None:
         self.frames = 0
         self._sums: Counter[tuple[str, str]] = Counter()
@@ -35,3 +35,6 @@ class Scores:
         for (metric, name), total in self._sums.items():
             means.setdefault(metric, {})[name] = total / self.frames
         return means
+
+
+Scores = RunningMeans

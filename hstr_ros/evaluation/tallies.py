@@ -8,7 +8,7 @@ import re
 from collections import Counter, defaultdict
 from typing import Any, Dict, Tuple
 
-from hstr_ros.evaluation.scores import Scores
+from hstr_ros.evaluation.scores import RunningMeans
 from hstr_ros.fusion.fuser import RESTART
 
 Values = Dict[Tuple[str, str], float]  # by metric and stream; "" for a figure of no stream
@@ -23,7 +23,7 @@ class Bins:
 
     def __init__(self, axis: str) -> None:
         self._axis = axis
-        self._scores: defaultdict[int, Scores] = defaultdict(Scores)
+        self._scores: defaultdict[int, RunningMeans] = defaultdict(RunningMeans)
 
     def add(self, key: int, place: float, values: Values) -> None:
         self._scores[key].add({(self._axis, ""): place, **values})
@@ -37,7 +37,7 @@ class Series:
 
     def __init__(self, low_frames: int) -> None:
         self._step = max(1, math.ceil(low_frames / POINTS))
-        self._all, self._parts = Scores(), Bins("time_s")
+        self._all, self._parts = RunningMeans(), Bins("time_s")
 
     def add(self, index: int, time: float, values: Values) -> None:
         self._all.add(values)
@@ -109,6 +109,6 @@ class Gaps:
         return 0.0
 
 
-def _means(scores: Scores) -> dict[str, Any]:
+def _means(scores: RunningMeans) -> dict[str, Any]:
     means = {metric: each.get("", each) for metric, each in scores.means().items()}
     return {"frames": scores.frames, **means}

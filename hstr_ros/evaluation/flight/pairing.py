@@ -25,21 +25,21 @@ NEAR = 0.75  # of the low camera's period: how far from its low frame a referenc
 
 
 @dataclass(eq=False)
-class Step:
+class PairedPicture:
     """A picture, and what is known of it."""
 
     picture: Picture
     index: int  # how many low frames came before it
     time: float  # seconds from the start of the recording
     stamp: float  # on the timeline, which mends bad stamps
-    frame: Step | None = None  # of a reference: the low frame taken with it
+    frame: PairedPicture | None = None  # of a reference: the low frame taken with it
     turn: int | None = None  # of a low frame: how many before it had references of their own
     cameras: set[str] = field(default_factory=set)  # of a low frame: whose those are
     truths: list[Truth] = field(default_factory=list)  # of a low frame: those fit to be its truth
     low: CameraFrame | None = None
 
 
-class Pairing:
+class ReferencePairing:
     """Also keeps the figures of the recording: its gaps, and how well it registers."""
 
     def __init__(self, period: float, low_frames: int) -> None:
@@ -50,17 +50,17 @@ class Pairing:
         self.clocks: dict[str, Clock] = defaultdict(Clock)
         self._validators: dict[str, HoldOutValidator] = defaultdict(HoldOutValidator)
         self._timeline, self._history = Timeline(), History()
-        self._ahead: deque[Step] = deque()
-        self._unpaired: list[Step] = []
+        self._ahead: deque[PairedPicture] = deque()
+        self._unpaired: list[PairedPicture] = []
         self._epoch = self._turns = 0
 
-    def steps(self, pictures: Iterable[Picture]) -> Iterator[Step]:
+    def steps(self, pictures: Iterable[Picture]) -> Iterator[PairedPicture]:
         """The pictures, each after `AHEAD` more seconds have been read."""
         start, lows = None, 0
         for picture in pictures:
             arrival = picture.stamp if picture.arrival is None else picture.arrival
             start = arrival if start is None else start
-            step = Step(picture, lows, arrival - start, picture.stamp)
+            step = PairedPicture(picture, lows, arrival - start, picture.stamp)
             lows += picture.camera is None
             self._ahead.append(step)
             for entry in self._timeline.add(picture.camera, picture.stamp, step.time, step):
@@ -72,7 +72,7 @@ class Pairing:
         while self._ahead:
             yield self._leave()
 
-    def _place(self, step: Step, entry: Entry) -> None:
+    def _place(self, step: PairedPicture, entry: Entry) -> None:
         step.stamp, image = entry.time, step.picture.image
         if not entry.invalid:
             self.gaps[entry.camera].add(entry.time, step.time)
@@ -91,7 +91,7 @@ class Pairing:
             or sum(step.picture.image.nbytes for step in self._ahead) > MAX_BYTES
         )
 
-    def _leave(self) -> Step:
+    def _leave(self) -> PairedPicture:
         step = self._ahead[0]
         if step in self._unpaired:
             self._unpaired.remove(step)
@@ -99,7 +99,7 @@ class Pairing:
                 self.skipped.add("no low frame was taken with it")
         return self._ahead.popleft()
 
-    def _pair(self, reference: Step, wait: bool) -> bool:
+    def _pair(self, reference: PairedPicture, wait: bool) -> bool:
         camera = reference.picture.camera or ""
         clock = self.clocks[camera]
         stamp = reference.stamp - clock.offset
@@ -136,3 +136,6 @@ class Pairing:
         }
         self.registration[camera].add(frame.index, frame.time, values)
         return True
+
+
+Pairing, Step = ReferencePairing, PairedPicture

@@ -9,7 +9,7 @@ import numpy as np
 
 from hstr_ros.evaluation.flight import BICUBIC, FUSED
 from hstr_ros.evaluation.flight.gallery import Example, Gallery
-from hstr_ros.evaluation.flight.pairing import Step
+from hstr_ros.evaluation.flight.pairing import PairedPicture
 from hstr_ros.evaluation.metrics import psnr, ssim
 from hstr_ros.evaluation.tallies import Bins, Series, Values
 from hstr_ros.fusion.fuser import Frame
@@ -26,7 +26,7 @@ class Quality:
 
     def add(
         self,
-        step: Step,
+        step: PairedPicture,
         frame: Frame,
         images: Mapping[str, np.ndarray],
         truth: np.ndarray,

@@ -11,7 +11,7 @@ from hstr_ros.core.images import bicubic, size_of
 from hstr_ros.evaluation.flight import BICUBIC, FUSED, NO_REFERENCE, TRUTH
 from hstr_ros.evaluation.flight.gallery import ComparisonClip, Gallery
 from hstr_ros.evaluation.flight.objects import Objects
-from hstr_ros.evaluation.flight.pairing import Pairing, Step
+from hstr_ros.evaluation.flight.pairing import PairedPicture, ReferencePairing
 from hstr_ros.evaluation.flight.quality import Quality
 from hstr_ros.evaluation.flight.streams import (
     FusionStream,
@@ -44,7 +44,7 @@ class Evaluation:
         self._recording, self._objects, self._truth, self._clip = recording, objects, truth, clip
         self._models, self._model = list(models), next(iter(models))
         count, self._period = recording.frames, 1 / recording.rate()
-        self._pairing = Pairing(self._period, count)
+        self._pairing = ReferencePairing(self._period, count)
         self._flights = {name: FusionStream(new(), max_delay) for name, new in models.items()}
         self._flights[NO_REFERENCE] = NoReferenceStream(models[self._model]())
         self._folds = [
@@ -60,7 +60,7 @@ class Evaluation:
         self._last_stamp: float | None = None
         self._size = 0, 0
 
-    def run(self) -> Iterator[Step]:
+    def run(self) -> Iterator[PairedPicture]:
         """Yields after each low frame."""
         groups: list[Mapping[str, FusionStream]] = [self._flights, self._sparse, *self._folds]
         streams = [stream for group in groups for stream in group.values()]
@@ -72,7 +72,7 @@ class Evaluation:
                 self._score_held_out(step, {**flown, **held[step.turn % len(held)]}, aged)
             yield step
 
-    def _score_flight(self, step: Step, frames: Mapping[str, Frame]) -> None:
+    def _score_flight(self, step: PairedPicture, frames: Mapping[str, Frame]) -> None:
         first, low = frames[self._model], step.picture.image
         self._size, start = size_of(first.image), time.perf_counter()
         plain = shown(low, size_of(low), first.window, self._size)
@@ -104,7 +104,7 @@ class Evaluation:
             self._objects.add(images, stamp, (stamp - last) / self._period, view)
 
     def _score_held_out(
-        self, step: Step, frames: Mapping[str, Frame], aged: Mapping[str, Frame]
+        self, step: PairedPicture, frames: Mapping[str, Frame], aged: Mapping[str, Frame]
     ) -> None:
         first, low, edge = frames[self._model], step.picture.image, SSIM_WINDOW // 2
         plain = shown(low, size_of(low), first.window, size_of(first.image))

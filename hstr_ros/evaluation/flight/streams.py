@@ -6,7 +6,7 @@ import time
 from collections import Counter
 from typing import Iterable, Iterator, Sequence
 
-from hstr_ros.evaluation.flight.pairing import Step
+from hstr_ros.evaluation.flight.pairing import PairedPicture
 from hstr_ros.fusion.fuser import Frame, Fuser
 from hstr_ros.fusion.pipeline import FusionPipeline
 from hstr_ros.fusion.timeline import Entry
@@ -23,7 +23,7 @@ class FusionStream:
         self._pipeline = FusionPipeline(fuser, max_delay)
         self._preparing = 0.0
 
-    def add(self, step: Step) -> None:
+    def add(self, step: PairedPicture) -> None:
         self._pipeline.add(step.picture._replace(origin=step, arrival=step.time))
 
     def flush(self) -> None:
@@ -36,7 +36,7 @@ class FusionStream:
         self._preparing += time.perf_counter() - start
         return due
 
-    def fuse(self) -> tuple[Step, Frame]:
+    def fuse(self) -> tuple[PairedPicture, Frame]:
         start = time.perf_counter()
         low, frame = self._pipeline.fuse()
         self.seconds, self._preparing = time.perf_counter() - start + self._preparing, 0.0
@@ -46,7 +46,7 @@ class FusionStream:
 class NoReferenceStream(FusionStream):
     """The same with no reference camera."""
 
-    def add(self, step: Step) -> None:
+    def add(self, step: PairedPicture) -> None:
         if step.picture.camera is None:
             super().add(step)
 
@@ -61,19 +61,19 @@ class HoldOutStream(FusionStream):
     def __init__(self, fuser: Fuser, max_delay: float = 0, fold: int = 0) -> None:
         super().__init__(fuser, max_delay)
         self._fold, self._folds = fold, folds(max_delay)
-        self._withheld: dict[Step, list[Step]] = {}
+        self._withheld: dict[PairedPicture, list[PairedPicture]] = {}
         self._fused = -1
 
-    def holds_out(self, frame: Step) -> bool:
+    def holds_out(self, frame: PairedPicture) -> bool:
         return frame.turn is not None and frame.turn % self._folds == self._fold
 
-    def add(self, step: Step) -> None:
+    def add(self, step: PairedPicture) -> None:
         if step.frame and self.holds_out(step.frame) and step.frame.index > self._fused:
             self._withheld.setdefault(step.frame, []).append(step)
         else:
             super().add(step)
 
-    def fuse(self) -> tuple[Step, Frame]:
+    def fuse(self) -> tuple[PairedPicture, Frame]:
         step, frame = super().fuse()
         self._fused, pipeline = step.index, self._pipeline
         for each in self._withheld.pop(step, ()):
@@ -89,7 +89,7 @@ class SparseHoldOutStream(HoldOutStream):
         super().__init__(fuser)
         self._counts: Counter[str | None] = Counter()
 
-    def add(self, step: Step) -> None:
+    def add(self, step: PairedPicture) -> None:
         camera = step.picture.camera
         if camera is None or self._counts[camera] % SPARSE == 0:
             super().add(step)
@@ -102,11 +102,11 @@ def folds(max_delay: float) -> int:
 
 
 def play(
-    steps: Iterable[Step], streams: Sequence[FusionStream]
-) -> Iterator[tuple[Step, list[Frame]]]:
+    steps: Iterable[PairedPicture], streams: Sequence[FusionStream]
+) -> Iterator[tuple[PairedPicture, list[Frame]]]:
     """Each low frame in turn, as every stream fused it."""
 
-    def due() -> Iterator[tuple[Step, list[Frame]]]:
+    def due() -> Iterator[tuple[PairedPicture, list[Frame]]]:
         while min(stream.advance() for stream in streams):
             results = [stream.fuse() for stream in streams]
             yield results[0][0], [frame for _, frame in results]
