@@ -138,4 +138,5 @@ class ReferencePairing:
         return True
 
 
-Pairing, Step = ReferencePairing, PairedPicture
+Pairing = ReferencePairing
+Step = PairedPicture

@@ -120,4 +120,5 @@ def play(
     yield from due()
 
 
-Alone, Exam = NoReferenceStream, HoldOutStream
+Alone = NoReferenceStream
+Exam = HoldOutStream
