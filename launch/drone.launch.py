@@ -35,7 +35,7 @@ ARGUMENTS = {
 # Any parameter may be given as an argument; these are listed. Left empty, the file decides.
 PARAMETERS = (
     "references image_transport model weights backend rig effort scale max_output roi max_delay"
-    " video detector detector_classes"
+    " h264_bit_rate h264_max_size h264_rtp video detector detector_classes"
 )
 ARGUMENTS.update((name, ("", SETTINGS[name].description)) for name in PARAMETERS.split())
 STARTING = 30  # seconds

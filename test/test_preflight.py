@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from hstr_ros import Fuser
 from hstr_ros.cli import main
 from hstr_ros.core.camera_info import pinhole_info
-from hstr_ros.evaluation.preflight import streams, trial
+from hstr_ros.evaluation.preflight import speed, streams
 from hstr_ros.evaluation.preflight.observation import Observation
 from hstr_ros.recordings.bag.library import IMAGE
 from hstr_ros.recordings.bag.writer import bag_writer, make_header
@@ -24,7 +24,7 @@ from hstr_ros.recordings.flight import Flight
 from hstr_ros.recordings.rig import SimulatedRig
 
 pytest.importorskip("rosbags")
-pytest.importorskip("onnxruntime")
+pytestmark = pytest.mark.slow
 
 SIZE = 384, 256
 RIG = SimulatedRig(every=1)
@@ -58,15 +58,14 @@ def record(path, period=1.0, change=lambda frame: None):
 @pytest.fixture
 def untimed(monkeypatch):
     """So that this computer's speed decides nothing."""
-    monkeypatch.setattr(trial.Trial, "_time", lambda *_: 0.001)
+    monkeypatch.setattr(speed, "time", SimpleNamespace(perf_counter=lambda: 0))
 
 
 @pytest.fixture
 def check(capsys):
     def run(*arguments):
         """The exit status, each failure's text and fix by its check, and all that was printed."""
-        # ONNX Runtime starts soonest.
-        status = main(["check", "--backend", "onnxruntime", *map(str, arguments)])
+        status = main(["check", *map(str, arguments)])
         printed = capsys.readouterr().out
         failures = re.findall(r"FAIL  (.{16})(.*\n +Fix: .+)", printed)
         assert len(failures) == printed.count("FAIL"), printed
@@ -97,11 +96,6 @@ def setting(camera, field, value, when=lambda index: True):
 FAULTS = {
     "no reference": (setting("reference", "image", None), "topics", "--reference"),
     "unknown encoding": (setting("reference", "raw", "32FC1"), "encoding", "32FC1.*set the camera"),
-    "slow reference": (
-        setting("reference", "image", None, lambda i: i % 4),
-        "rate",
-        "1 Hz or more",
-    ),
     "losses": (setting("low", "image", None, lambda i: i in (3, 8)), "lost frames", "2 of 14"),
     "a stop": (setting("low", "image", None, lambda i: i > 6), "lost frames", "silent for 6.0 s"),
     "zero stamps": (setting("low", "stamp", 0), "stamps", "zero"),
@@ -155,25 +149,41 @@ def test_options_that_the_rig_cannot_meet(tmp_path, check, untimed):
     assert "among: /low/image_raw" in check(bag, "--low", "/absent")[1]["topics"]
 
 
-def test_the_suggested_sizes_keep_up(tmp_path, check, monkeypatch):
-    """On a computer that takes a microsecond for each output pixel, whatever this one does."""
+def test_a_slow_reference_fails_only_if_max_age_is_shorter(tmp_path, check, untimed):
+    bag = record(tmp_path / "bag", change=setting("reference", "image", None, lambda i: i % 4))
+    assert re.search(r"WARN  rate .*\n.*1 Hz or more", check(bag)[2])
+    assert "switches fusion off" in check(bag, "--max-age", "2")[1]["rate"]
+
+
+@pytest.mark.parametrize(
+    "period, options, line",
+    [
+        (1, [], r"ok .* 384x256 at effort 1.00: a frame takes 393.2 ms"),
+        (0.25, [], r"ok .* 384x256 at effort 0.26: a frame takes 175.0 ms"),
+        (0.05, [], r"WARN .* reduced to 192x128, with the whole view at effort 0.14.*\n.*larger"),
+        (0.005, [], r"FAIL .* reduced to 120x80, .* effort 0.00.*\n.*faster"),
+        (0.25, ["--effort", 1], r"FAIL .* 384x256 at effort 1.00.*\n.*set effort to auto"),
+        (0.05, ["--scale", 4], r"FAIL .* 384x256 at effort 0.00.*\n.*set scale to auto"),
+        (1, ["--max-output", "96x64"], r"FAIL  fusion .* max_output 96x64 switches fusion off"),
+    ],
+)
+def test_the_advice_is_the_size_and_effort_that_fit(
+    tmp_path, check, monkeypatch, period, options, line
+):
+    """On a computer that takes 1 to 4 microseconds an output pixel, whatever this one does."""
     clock, fuse = [0.0], Fuser.fuse
 
-    def slow(*arguments):
-        frame = fuse(*arguments)
-        clock[0] += frame.image.size / 3e6
+    def slow(fuser, *arguments):
+        frame = fuse(fuser, *arguments)
+        clock[0] += frame.image.size / 3e6 * (1 + 3 * fuser.effort)
         return frame
 
     monkeypatch.setattr(Fuser, "fuse", slow)
-    monkeypatch.setattr(trial, "time", SimpleNamespace(perf_counter=lambda: clock[0]))
+    monkeypatch.setattr(speed, "time", SimpleNamespace(perf_counter=lambda: clock[0]))
+    monkeypatch.setattr(speed, "BUDGET", 6)
     monkeypatch.setattr(time, "thread_time", lambda: 0)
-    bag = record(tmp_path / "bag", period=0.05)
-    status, failures, printed = check(bag)
-    assert status == 1 and list(failures) == ["time per frame"], printed
-    assert "98.3 ms here of a period of 50.0 ms" in printed
-    width, height = re.search(r"max_output:=\[(\d+),(\d+)\]", printed).groups()
-    assert check(bag, "--max-output", f"{width}x{height}", "--strict")[0] == 0
-    assert check(bag, "--roi", re.search(r"roi:=\[(.*?)\]", printed)[1], "--strict")[0] == 0
+    status, _, printed = check(record(tmp_path / "bag", period), *options)
+    assert re.search(line, printed) and status == line.startswith("FAIL"), printed
 
 
 def test_a_missing_engine_names_the_command_that_builds_it(tmp_path, check, untimed, monkeypatch):

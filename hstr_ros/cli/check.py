@@ -1,4 +1,4 @@
-"""Check the cameras and this computer before a flight, live or from a bag.
+"""Check the cameras and this computer before a flight, live or from a recording.
 
 Each failure names its fix, and sets the exit status to 1. Model options that are left out follow
 the running fusion node, if there is one.
@@ -17,7 +17,8 @@ if TYPE_CHECKING:
     from hstr_ros.evaluation.preflight.observation import Observation
 
 LISTEN = 5.0  # seconds
-SETTINGS = "model", "weights", "backend", "scale", "max_output", "roi", "rig"
+NAMES = "model", "weights", "backend", "rig"
+SETTINGS = *NAMES, "effort", "scale", "max_output", "roi", "max_age"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -43,18 +44,20 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="such as -r __ns:=/uav1; put it last",
     )
     options.add_model_options(parser, view=True)
-    parser.set_defaults(scale="auto")
+    parser.set_defaults(scale="auto", effort="auto")
     parser.set_defaults(defaults={name: parser.get_default(name) for name in SETTINGS})
 
 
 def run(args: argparse.Namespace) -> int:
     from hstr_ros.evaluation.preflight import check
     from hstr_ros.evaluation.preflight.finding import FAIL, WARN
+    from hstr_ros.evaluation.preflight.speed import Settings
 
     seen = _read(args) if args.bag else _listen(args)
     _follow(seen.node, args)
     levels = []
-    for finding in check(seen, partial(options.make_fuser, args), args.min_rate, args.weights):
+    settings = Settings(args.effort, args.scale, args.max_age, args.weights)
+    for finding in check(seen, partial(options.make_fuser, args), settings, args.min_rate):
         print(finding, flush=True)
         levels.append(finding.level)
     failures, warnings = levels.count(FAIL), levels.count(WARN)
@@ -67,9 +70,8 @@ def _read(args: argparse.Namespace) -> Observation:
     from tqdm import tqdm
 
     from hstr_ros.evaluation.preflight.observation import observe_bag
-    from hstr_ros.recordings.bag.reader import open_bag
 
-    with open_bag(args.bag) as bag:
+    with options.open_source(args) as bag:
         progress = partial(tqdm, desc="reading", leave=False, disable=None)
         return observe_bag(bag, args.low, args.reference, args.seconds, progress)
 
@@ -90,9 +92,6 @@ def _follow(node: Mapping[str, str], args: argparse.Namespace) -> None:
 
     for name in SETTINGS:
         if name in node and getattr(args, name) == args.defaults[name]:
-            value = (
-                yaml.safe_load(node[name]) if name in ("scale", "max_output", "roi") else node[name]
-            )
-            setattr(
-                args, name, value if (any(value) if isinstance(value, list) else value) else None
-            )
+            value = node[name] if name in NAMES else yaml.safe_load(node[name])
+            unset = value in ("", "follow") or (isinstance(value, list) and not any(value))
+            setattr(args, name, None if unset else value)

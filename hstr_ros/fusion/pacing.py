@@ -5,7 +5,7 @@ from __future__ import annotations
 import statistics
 import time
 from collections import deque
-from typing import Callable, Iterable, Iterator
+from typing import Any, Callable, Iterable, Iterator
 
 from hstr_ros.core.images import Size
 from hstr_ros.core.optics import SCALES
@@ -127,6 +127,10 @@ class Pacer:
 
     def effort(self, setting: float | str) -> float:
         return self._effort if setting == AUTO else float(setting)
+
+    def settings(self, effort: float | str) -> dict[str, Any]:
+        """The Fuser's attributes for the next frame, given the user's effort."""
+        return {"effort": self.effort(effort), "scale": self.scale, "max_output": self.max_output}
 
     def update(self, frame: Frame, scale: int, seconds: float, period: float, auto: bool) -> None:
         """Count a frame that took `seconds` at the Fuser's `scale`. `auto` is for the effort."""

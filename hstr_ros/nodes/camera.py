@@ -2,45 +2,52 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections import deque
 from typing import Any, Callable
 
+import numpy as np
 from diagnostic_msgs.msg import DiagnosticStatus
 from rclpy.qos import qos_profile_sensor_data
 from sensor_msgs.msg import CameraInfo, CompressedImage, Image
 from std_msgs.msg import Header
 
-from hstr_ros.core.camera_info import describes
+from hstr_ros.core.camera_info import describes, for_topic
 from hstr_ros.core.images import size_of
+from hstr_ros.errors import HstrError
 from hstr_ros.fusion.pipeline import Picture
 from hstr_ros.nodes.base import HstrNode
 from hstr_ros.nodes.health import ERROR, OK, WARN, Faults, Rate
 from hstr_ros.nodes.inbox import Inbox
-from hstr_ros.nodes.topics import SUFFIX, camera_topics
+from hstr_ros.nodes.topics import camera_topics, message_type
 from hstr_ros.nodes.worker import Backlog
-from hstr_ros.recordings.cameras import LOSS_REMEDY, TOLERATED_LOSS
-from hstr_ros.recordings.decode import decode, stamp_seconds
+from hstr_ros.recordings.bag.library import PICTURE_TYPES
+from hstr_ros.recordings.cameras import LOSS_REMEDY, TOLERATED_LOSS, TRANSPORTS
+from hstr_ros.recordings.decode import stamp_seconds
+from hstr_ros.recordings.topic_decoder import TopicDecoder, header_of, video_codec
 from hstr_ros.registration.lens import Lens
 
 LARGE = 2**19  # bytes: all the shared memory that Fast DDS gives a publisher by default
 SLOW = 0.015  # seconds of processor time to decode; a 4K JPEG takes several frame periods
+QUEUED_PACKETS = 60
 
 
 class Camera(Inbox):
     """Calls back on the executor's thread with Pictures, whose origin is the message's header.
 
-    References that are slow to decode are decoded on a thread, so that low frames do not wait.
+    References that are video or slow to decode get a thread, so that low frames need not wait.
     """
 
     def __init__(self, node: HstrNode, name: str, callback: Callable[[Picture], None]) -> None:
         self.name, self._deliver = name, callback
         self._bytes, self._slow = 0, False
+        self._wrong_type = ""  # why what is published cannot be read
         self._loss_rate, self._bad_infos = Rate(), Faults(node.get_logger())
-        self._infos: deque[CameraInfo] = deque(maxlen=128)
-        self._undecoded: Backlog[tuple[Any, float]] = Backlog(2)
-        self._decoded: Backlog[Picture] = Backlog(2)
-        self._decoder = node.create_worker(self._decode_next)
+        self._infos: deque[Any] = deque(maxlen=128)
+        self._undecoded: Backlog[tuple[Any, float]] = Backlog(QUEUED_PACKETS)
+        self._decoded: Backlog[Picture] = Backlog(4)
+        self._decoder, self._worker = TopicDecoder(), node.create_worker(self._decode_next)
         self._hand_over = node.create_guard_condition(self._deliver_decoded)
         topics = camera_topics(node, f"{name}/image_raw", node.setting("image_transport"))
         node.create_subscription(CameraInfo, topics.info, self._add_info, qos_profile_sensor_data)
@@ -53,7 +60,7 @@ class Camera(Inbox):
             return 0.0
         return (self.cadence.stamp - self.arrival) - (other.cadence.stamp - other.arrival)
 
-    def info_for(self, header: Header) -> CameraInfo | None:
+    def info_for(self, header: Header) -> Any:
         """The frame's own info, since a zoom lens changes it, or else the latest."""
         infos = self._infos.copy()  # a worker may call this
         own = (info for info in infos if info.header.stamp == header.stamp)
@@ -86,30 +93,55 @@ class Camera(Inbox):
         return super()._reception(rate)
 
     def _silence_remedy(self) -> str:
+        if self._wrong_type:
+            return self._wrong_type
         if self.publishers:
             return (
                 f"it has a publisher, so check the camera; if its frames are large, {LOSS_REMEDY}"
             )
-        if self._node.count_publishers(self.topic + SUFFIX):
-            return "it is only published compressed, so set image_transport to compressed"
+        for transport in TRANSPORTS:
+            if self._node.count_publishers(f"{self.topic}/{transport}"):
+                return (
+                    f"it is only published as {self.topic}/{transport}, so remap "
+                    f"{self.name}/image_raw to that, or set image_transport"
+                )
         return f"start the camera driver, or remap {self.name}/image_raw to its topic"
 
+    def _kind_among(self, types: set[str]) -> type:
+        """Any picture type will do, whatever the topic's name."""
+        self._wrong_type = ""
+        if len(types) == 1:
+            (name,) = types
+            try:
+                if name in PICTURE_TYPES:
+                    return message_type(name)
+                self._wrong_type = f"it carries {name}, so remap {self.name}/image_raw to images"
+            except HstrError as error:
+                self._wrong_type = str(error)
+        return self._kind
+
     def _add_info(self, info: CameraInfo) -> None:
-        self._infos.appendleft(info)
+        self._infos.appendleft(for_topic(info, self.topic))
 
     def _add_image(self, message: Any) -> None:
-        self._bytes = len(message.data)
-        if self._slow and self.name != "low":
-            self._undecoded.put((message, self.arrival))
-            self._decoder.wake()
-        else:
-            self._deliver(self._decode(message, self.arrival))
+        self._bytes, video = len(message.data), video_codec(message)
+        if self.name != "low" and (self._slow or video):
+            # Each video packet builds on the last. Of whole images, only the newest matters.
+            self._undecoded.put((message, self.arrival), math.inf if video else self.arrival)
+            self._worker.wake()
+            return
+        start = time.thread_time()
+        pictures = self._decode(message, self.arrival)
+        self._slow = time.thread_time() - start > SLOW
+        for picture in pictures:
+            self._deliver(picture)
 
     def _decode_next(self) -> bool:
-        waiting = self._undecoded.take(0)
+        waiting = self._undecoded.take(time.monotonic())
         if waiting:
             with self.faults.guard(f"a message on {self.topic}"):
-                self._decoded.put(self._decode(*waiting))
+                for picture in self._decode(*waiting):
+                    self._decoded.put(picture)
                 self._hand_over.trigger()
         return bool(waiting)
 
@@ -118,12 +150,14 @@ class Camera(Inbox):
             with self.faults.guard(f"a message on {self.topic}"):
                 self._deliver(picture)
 
-    def _decode(self, message: Any, arrival: float) -> Picture:
-        start = time.thread_time()
-        image = decode(message)
-        self._slow = time.thread_time() - start > SLOW
-        header, size = message.header, size_of(image)
-        info = self.info_for(header)
+    def _decode(self, message: Any, arrival: float) -> list[Picture]:
+        source = header_of(message)
+        header = Header(stamp=source.stamp, frame_id=source.frame_id)
+        images = self._decoder.decode(message, header)
+        return [self._picture(each, image, arrival) for each, image in images]
+
+    def _picture(self, header: Header, image: np.ndarray, arrival: float) -> Picture:
+        info, size = self.info_for(header), size_of(image)
         if info and not describes(info, size):
             self._bad_infos.add(
                 f"the CameraInfo for {self.topic} says {info.width}x{info.height}, which does not "

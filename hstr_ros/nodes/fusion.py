@@ -35,7 +35,7 @@ from hstr_ros.nodes.worker import Backlog, ModelWorker, Unavailable
 
 SETTINGS = (
     "references image_transport model weights backend rig effort scale max_output roi "
-    "max_age max_delay max_backlog max_stall self_check"
+    "max_age max_delay max_backlog max_stall self_check h264_bit_rate h264_max_size h264_rtp"
 )
 HEAD_START = 1.0  # seconds that the model gets to load, before frames go out without it
 QUEUED_REFERENCES = 8  # for each camera
@@ -87,7 +87,8 @@ class FusionNode(HstrNode):
         self._samples: Backlog[HoldOutSample] = Backlog(1)
         self._backend_note = ""
 
-        self._output, self._follow = FusionOutput(self), FollowWindow(self)
+        self._output = FusionOutput(self, lambda: self._low.cadence.period)
+        self._follow = FollowWindow(self)
         self._model.check_start(HEAD_START)
         self._worker, self._checker = map(self.create_worker, (self._step, self._score))
         self._flush_timer = self.create_steady_timer(1.0, self._stop_waiting)
@@ -119,6 +120,7 @@ class FusionNode(HstrNode):
             self._health.diagnose(self._lows.dropped, values),
             diagnose_output(self._pacer, self.setting("effort")),
             self._health.diagnose_time(pipeline.timeline if pipeline else Timeline()),
+            self._output.diagnose(),
             diagnose_self_check(self._check, self.setting("self_check")),
         ]
 
@@ -200,8 +202,7 @@ class FusionNode(HstrNode):
         settings = {"max_age": self.setting("max_age")}
         if self._held:
             pacer = self._pacer_for(size_of(self._held[0].image))
-            settings.update(scale=pacer.scale, max_output=pacer.max_output, roi=self._roi)
-            settings.update(effort=pacer.effort(self.setting("effort")))
+            settings.update(pacer.settings(self.setting("effort")), roi=self._roi)
         return settings
 
     def _pacer_for(self, size: Size) -> Pacer:

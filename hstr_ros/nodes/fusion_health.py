@@ -62,7 +62,7 @@ class FusionHealth:
         drops = dropped - self._warm_up_drops if self._published >= WARM_UP_FRAMES else 0
         drop_rate, fault = self._drop_rate.update(drops), self._faults.recent()
         offset = max((camera.offset_from(self._low) for camera in self._references), key=abs)
-        level = WARN
+        level, drop_share = WARN, drop_rate / (rate + drop_rate or 1)
         if fault:
             level, message = WARN if rate else ERROR, fault
         elif self._low.silent:
@@ -72,9 +72,9 @@ class FusionHealth:
                 f"not fusing: references are stamped {offset:+.1f} s from the low frames, "
                 "so put both cameras on one clock"
             )
-        elif drop_rate > TOLERATED_DROPS * (rate + drop_rate):
+        elif drop_share > TOLERATED_DROPS:
             message = (
-                f"overloaded, and dropping {drop_rate / (rate + drop_rate):.0%} of the frames: "
+                f"overloaded, and dropping {drop_share:.0%} of the frames: "
                 "set effort and scale to auto, stop other programs, or set a smaller max_output"
             )
         elif fused_rate < rate / 2:
@@ -86,6 +86,7 @@ class FusionHealth:
             "published": self._published,
             "fused": self._fused,
             "dropped": dropped,
+            "drop_share": drop_share,
             "failed": self._faults.count,
             "stamp_offset_s": offset,
         }

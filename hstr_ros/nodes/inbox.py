@@ -18,6 +18,7 @@ from hstr_ros.fusion.pacing import Cadence
 from hstr_ros.nodes.base import HstrNode
 from hstr_ros.nodes.health import OK, WARN, Faults, Rate, status
 from hstr_ros.recordings.decode import stamp_seconds
+from hstr_ros.recordings.topic_decoder import header_of
 
 DEPTH = 10
 BEST_EFFORT = ReliabilityPolicy.BEST_EFFORT
@@ -41,20 +42,11 @@ class Inbox:
         self.arrival = time.monotonic()  # of the last message
         self._node, self._topic, self._callback = node, topic, callback
         self._rate = Rate()
-        self._subscribe = partial(node.create_subscription, kind, topic)
+        self._kind = kind
         self._twin: Subscription | None = None
         self._unmatched: deque[tuple[float, bool, float]] = deque(maxlen=4 * DEPTH)
-        self._main = self._subscribe(
-            partial(self._receive, False),
-            DEPTH,
-            event_callbacks=SubscriptionEventCallbacks(
-                incompatible_qos=lambda _: self._follow_publishers(),
-                message_lost=self._count_lost,
-                use_default_callbacks=False,
-            ),
-            qos_overriding_options=QoSOverridingOptions.with_default_policies(),
-        )
-        node.create_steady_timer(1.0, self._follow_publishers)
+        self._main = self._subscribe_reliably()
+        node.create_steady_timer(0.5, self._follow_type)
 
     @property
     def silent(self) -> bool:
@@ -82,6 +74,35 @@ class Inbox:
     def _reception(self, rate: float) -> tuple[bytes, str]:
         return OK, f"{'receiving' if self.received else 'waiting for'} {self.topic}"
 
+    def _subscribe(self, from_twin: bool, qos: Any, **options: Any) -> Subscription:
+        events = SubscriptionEventCallbacks(
+            incompatible_qos=lambda _: self._follow_publishers(),
+            message_lost=self._count_lost,
+            use_default_callbacks=False,
+        )
+        receive = partial(self._receive, from_twin)
+        return self._node.create_subscription(
+            self._kind, self._topic, receive, qos, event_callbacks=events, **options
+        )
+
+    def _subscribe_reliably(self) -> Subscription:
+        options = QoSOverridingOptions.with_default_policies()
+        return self._subscribe(False, DEPTH, qos_overriding_options=options)
+
+    def _kind_among(self, types: set[str]) -> type:
+        """The type to subscribe with, given the names of those that are published."""
+        return self._kind
+
+    def _follow_type(self) -> None:
+        publishers = self._node.get_publishers_info_by_topic(self._topic)
+        kind = self._kind_among({each.topic_type for each in publishers})
+        if kind is not self._kind:
+            for subscription in filter(None, (self._main, self._twin)):
+                self._node.destroy_subscription(subscription)
+            self._kind, self._twin = kind, None
+            self._main = self._subscribe_reliably()
+        self._follow_publishers()
+
     def _follow_publishers(self) -> None:
         offers = [
             publisher.qos_profile.reliability
@@ -90,13 +111,8 @@ class Inbox:
         self.publishers = len(offers)
         needed = BEST_EFFORT in offers and self._main.qos_profile.reliability != BEST_EFFORT
         if needed and not self._twin:
-            self._twin = self._subscribe(
-                partial(self._receive, True),
-                QoSProfile(depth=self._main.qos_profile.depth, reliability=BEST_EFFORT),
-                event_callbacks=SubscriptionEventCallbacks(
-                    message_lost=self._count_lost, use_default_callbacks=False
-                ),
-            )
+            qos = QoSProfile(depth=self._main.qos_profile.depth, reliability=BEST_EFFORT)
+            self._twin = self._subscribe(True, qos)
         elif self._twin and not needed:
             self._node.destroy_subscription(self._twin)
             self._twin = None
@@ -107,7 +123,7 @@ class Inbox:
     def _receive(self, from_twin: bool, message: Any) -> None:
         # Both hear a reliable camera while a best-effort one is listed, as a killed driver is for
         # 20 s. Each delivery cancels one from the other side, so repeated stamps still pass.
-        stamp, now = stamp_seconds(message.header), time.monotonic()
+        stamp, now = stamp_seconds(header_of(message)), time.monotonic()
         for entry in self._unmatched:
             if entry[:2] == (stamp, not from_twin) and now - entry[2] < COPY_WINDOW:
                 self._unmatched.remove(entry)

@@ -14,16 +14,16 @@ from rclpy.executors import SingleThreadedExecutor
 from rclpy.qos import QoSCompatibility, QoSProfile, ReliabilityPolicy, qos_check_compatible
 from rclpy.signals import SignalHandlerOptions
 from rclpy.subscription import SubscriptionEventCallbacks
-from sensor_msgs.msg import CameraInfo, CompressedImage, Image
+from sensor_msgs.msg import CameraInfo
 
 from hstr_ros.errors import HstrError
 from hstr_ros.evaluation.preflight.finding import FAIL, OK, WARN, Finding
 from hstr_ros.evaluation.preflight.observation import Observation, Watch
-from hstr_ros.recordings.bag.library import COMPRESSED_IMAGE, IMAGE
-from hstr_ros.recordings.cameras import LOSS_REMEDY, NOT_CAMERAS, info_topic, raw_topic
+from hstr_ros.nodes.topics import message_type
+from hstr_ros.recordings.bag.library import PICTURE_TYPES
+from hstr_ros.recordings.cameras import LOSS_REMEDY, NOT_CAMERAS, TRANSPORTS, info_topic, raw_topic
 
-KINDS = {IMAGE: Image, COMPRESSED_IMAGE: CompressedImage}
-DISCOVERY, PATIENCE = 2.0, 6.0  # seconds to wait for topics: at least, and at most
+DISCOVERY, PATIENCE = 1.5, 6.0  # seconds to wait for topics: at least, and at most
 DEPTH = 30
 BEST_EFFORT = ReliabilityPolicy.BEST_EFFORT
 
@@ -66,6 +66,9 @@ class Listener:
         fusion = self._fusion(low)
         for part in "fusion", "settings":  # where both have a key, the setting is wanted
             self._seen.node.update(_values(fusion[part]) if part in fusion else {})
+        if "output" in fusion:
+            output = {f"output/{key}": x for key, x in _values(fusion["output"]).items()}
+            self._seen.node.update(output, output=fusion["output"].message)
         self._seen.findings += [*self._qos(), *self._health(fusion)]
         return self._seen
 
@@ -116,12 +119,12 @@ class Listener:
             topic: kind
             for topic, kinds in self._node.get_topic_names_and_types()
             for kind in kinds
-            if kind in KINDS and self._node.count_publishers(topic)
+            if kind in PICTURE_TYPES and self._node.count_publishers(topic)
         }
 
     def _published(self, topic: str) -> str:
-        images, compressed = self._images(), f"{topic}/compressed"
-        return compressed if topic not in images and compressed in images else topic
+        images, names = self._images(), [topic, *(f"{topic}/{each}" for each in TRANSPORTS)]
+        return next((name for name in names if name in images), topic)
 
     def _fusion(self, low: str | None) -> dict[str, DiagnosticStatus]:
         """The report of a fusion node in our namespace, and with that low camera."""
@@ -159,13 +162,18 @@ class Listener:
             watch.silence = "start its driver, or launch with low_topic:= and reference_topic:="
             watch.silence += f" from among {', '.join(sorted(others))}" * bool(others)
             if self._published(topic) != topic:
-                watch.silence = "it is only published compressed: set image_transport:=compressed"
+                watch.silence = f"name {self._published(topic)}, or set image_transport"
+            return False
+        try:
+            kind = message_type(images[topic])
+        except HstrError as error:
+            watch.silence = str(error)
             return False
         watch.silence = f"it has a publisher, so check the camera; for large frames, {LOSS_REMEDY}"
         offers = [x.qos_profile.reliability for x in self._node.get_publishers_info_by_topic(topic)]
         reliability = BEST_EFFORT if BEST_EFFORT in offers else ReliabilityPolicy.RELIABLE
         self._node.create_subscription(
-            KINDS[images[topic]],
+            kind,
             topic,
             partial(self._receive, watch),
             QoSProfile(depth=DEPTH, reliability=reliability),

@@ -25,7 +25,11 @@ QOS = {
 
 SETTINGS = {
     "references": Setting(["reference"], "The namespace of each reference camera."),
-    "image_transport": Setting("raw", "How images travel.", choices=("raw", "compressed")),
+    "image_transport": Setting(
+        "raw",
+        "How the cameras' images travel.",
+        choices=("raw", "compressed", "ffmpeg", "foxglove"),
+    ),
     "model": Setting("lite", "The network."),
     "weights": Setting("", "The model's weights. Empty for the shipped ones."),
     "backend": Setting("auto", "What runs the model. auto takes the fastest that works."),
@@ -88,6 +92,17 @@ SETTINGS = {
         (0, 600),
         live=True,
     ),
+    "h264_bit_rate": Setting(
+        4_000_000, "Bits a second of the H.264 video.", (10_000, 200_000_000), live=True
+    ),
+    "h264_max_size": Setting(
+        [1280, 720],
+        "The H.264 video's greatest width and height. All 0 for the output's size.",
+        (SMALLEST_OUTPUT, MAX_PIXEL),
+        live=True,
+        parts=("width", "height"),
+    ),
+    "h264_rtp": Setting("", "HOST:PORT to send the H.264 video to as RTP, as for QGroundControl."),
     "diagnostic_period": Setting(1.0, "Seconds between reports on /diagnostics.", (0.05, 2)),
     "slop": Setting(
         0.1, "Seconds by which the stamps of a pair may differ.", (0.001, 10), live=True

@@ -30,6 +30,10 @@ class ReplayNode(HstrNode):
         video, size = self.setting("video"), (self.setting("width"), self.setting("height"))
         if any(size) != all(size):
             raise HstrError(f"the size is {size[0]}x{size[1]}: set both width and height, or 0x0")
+        if self.setting("image_transport") not in ("raw", "compressed"):
+            raise HstrError(
+                "replay_node publishes no video: set image_transport to raw or compressed"
+            )
         settings = {name: self.setting(name) for name in RIG}
         if settings["scale"] == "auto":
             del settings["scale"]

@@ -38,7 +38,7 @@ class Setting(NamedTuple):
 
     @property
     def remedy(self) -> str:
-        span = " from {:g} to {:g}".format(*self.limits) if self.limits else ""
+        span = " from {:.10g} to {:.10g}".format(*self.limits) if self.limits else ""
         if self.parts:
             numbers = f"[{', '.join(self.parts)}] in whole pixels, with sides{span}, or all 0"
             return ", or ".join([numbers, *self.choices])
@@ -70,7 +70,8 @@ class Setting(NamedTuple):
             return word
         if self.parts:
             items = _items(value.lower().replace("x", ",") if isinstance(value, str) else value)
-            numbers = [Setting(0, "", (0, 2**15))._read(item) for item in items] or self.default
+            numbers = [Setting(0, "", (0, 2**15))._read(item) for item in items]
+            numbers = numbers or [0] * len(self.parts)
             if len(numbers) == len(self.parts):
                 for side in numbers[-2:] if any(numbers) else ():
                     self._number(side, int)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import importlib
+import os
 import re
 from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile
@@ -14,6 +16,7 @@ from hstr_ros.errors import HstrError
 from hstr_ros.fusion.rig import Rig
 from hstr_ros.fusion.rig_file import load_rig, match_cameras
 from hstr_ros.nodes.base import HstrNode
+from hstr_ros.recordings.cameras import raw_topic
 
 SUFFIX = "/compressed"
 LATCHED = QoSProfile(depth=5, durability=DurabilityPolicy.TRANSIENT_LOCAL)
@@ -26,14 +29,30 @@ class CameraTopics(NamedTuple):
 
 
 def camera_topics(node: Node, image: str, transport: str) -> CameraTopics:
-    """The topics that belong to an image topic. A remap to a compressed topic selects that."""
+    """The topics that belong to an image topic. A remap to a transport's topic selects that."""
     resolved = node.resolve_topic_name(image)
-    compressed = resolved.endswith(SUFFIX)
-    base = resolved[: -len(SUFFIX)] if compressed else resolved
+    base = raw_topic(resolved)
     info = _unless_remapped(node, _info_beside(image), _info_beside(base))
-    if transport == "compressed" and not compressed:
-        return CameraTopics(_unless_remapped(node, image + SUFFIX, base + SUFFIX), info, True)
-    return CameraTopics(image, info, compressed)
+    if transport != "raw" and base == resolved:
+        return CameraTopics(
+            transport_topic(node, image, transport), info, transport == "compressed"
+        )
+    return CameraTopics(image, info, resolved.endswith(SUFFIX))
+
+
+def transport_topic(node: Node, image: str, transport: str) -> str:
+    base = raw_topic(node.resolve_topic_name(image))
+    return _unless_remapped(node, f"{image}/{transport}", f"{base}/{transport}")
+
+
+def message_type(name: str) -> Any:
+    """The class for a name such as sensor_msgs/msg/Image."""
+    package, _, kind = name.split("/")
+    try:
+        return getattr(importlib.import_module(f"{package}.msg"), kind)
+    except (ImportError, AttributeError):
+        debian = f"ros-{os.environ.get('ROS_DISTRO') or '$ROS_DISTRO'}-{package.replace('_', '-')}"
+        raise HstrError(f"{name} is not installed: apt install {debian}") from None
 
 
 def reference_cameras(node: HstrNode) -> list[str]:

@@ -48,7 +48,8 @@ def test_a_running_graph_is_checked_with_its_own_settings(graph):
         "low/image_raw is published best effort",
         "zoom/image_raw/compressed runs at 2.0 Hz",
         "low/camera_info fits the images",
-        "for 224x128",
+        "224x128 at effort 1.00",
+        "in the running node",
         "fusion_node",
     ):
         assert words in printed, printed

@@ -9,6 +9,7 @@ from typing import Any, Callable, Sequence
 
 import numpy as np
 
+from hstr_ros.core.camera_info import for_topic
 from hstr_ros.core.images import Size, size_of
 from hstr_ros.errors import HstrError
 from hstr_ros.evaluation.preflight.finding import SKIP, WARN, Finding
@@ -16,8 +17,9 @@ from hstr_ros.fusion.pipeline import Picture
 from hstr_ros.recordings.bag.library import CAMERA_INFO
 from hstr_ros.recordings.bag.reader import Bag
 from hstr_ros.recordings.cameras import Stream, choose_cameras
-from hstr_ros.recordings.decode import decode, stamp_seconds
+from hstr_ros.recordings.decode import stamp_seconds
 from hstr_ros.recordings.recording import Recording
+from hstr_ros.recordings.topic_decoder import TopicDecoder, encoding_of, header_of
 from hstr_ros.registration.lens import Lens
 
 SAMPLE_FRAMES, SAMPLE_BYTES = 180, 400 * 10**6  # of each camera, and of all together
@@ -27,7 +29,7 @@ class Watch:
     """One image topic."""
 
     def __init__(self, topic: str) -> None:
-        self.topic = topic
+        self.topic, self.decoder = topic, TopicDecoder()
         self.stamps, self.arrivals, self.info_stamps = array("d"), array("d"), array("d")
         self.forms: Counter[tuple[Size, str]] = Counter()  # sizes and encodings
         self.info: Any = None
@@ -52,7 +54,7 @@ class Watch:
         return None
 
     def add_info(self, info: Any) -> None:
-        self.info = info
+        self.info = for_topic(info, self.topic)
         self.info_stamps.append(stamp_seconds(info.header))
 
     def reject(self, error: HstrError) -> None:
@@ -80,23 +82,25 @@ class Observation:
         return self.watches.setdefault(topic, Watch(topic))
 
     def add(self, watch: Watch, message: Any, arrival: float) -> None:
-        watch.stamps.append(stamp_seconds(message.header))
+        header, start = header_of(message), time.thread_time()
+        watch.stamps.append(stamp_seconds(header))
         watch.arrivals.append(arrival)
-        watch.frame_id, start = message.header.frame_id, time.thread_time()
+        watch.frame_id = header.frame_id
         try:
-            image = decode(message)
+            images = watch.decoder.decode(message)
         except HstrError as error:
             watch.reject(error)
             return
         watch.decoding += time.thread_time() - start
-        watch.forms[
-            size_of(image), getattr(message, "format", None) or getattr(message, "encoding", "")
-        ] += 1
-        if self.sampling and self._room > 0 and watch.sampled < SAMPLE_FRAMES:
-            self._sample.append(Picture(watch.topic, watch.stamps[-1], image, None, arrival))
-            self._room, watch.sampled = self._room - image.nbytes, watch.sampled + 1
-            if watch is self.low and watch.sampled == SAMPLE_FRAMES:
-                self._room = 0
+        for header, image in images:
+            watch.forms[size_of(image), encoding_of(message)] += 1
+            if self.sampling and self._room > 0 and watch.sampled < SAMPLE_FRAMES:
+                self._sample.append(
+                    Picture(watch.topic, stamp_seconds(header), image, None, arrival)
+                )
+                self._room, watch.sampled = self._room - image.nbytes, watch.sampled + 1
+                if watch is self.low and watch.sampled == SAMPLE_FRAMES:
+                    self._room = 0
 
     def name(self, low: str, references: Sequence[str]) -> None:
         self.low, self.references = self.watch(low), [self.watch(each) for each in references]

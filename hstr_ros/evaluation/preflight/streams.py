@@ -18,7 +18,7 @@ from hstr_ros.recordings.cameras import (
 )
 
 TOLERATED_BAD = 0.01  # of the messages
-MAX_REFERENCE_PERIOD = 2.5  # seconds: the Fuser's max_age
+SLOW_REFERENCE = 2.5  # seconds between frames
 HOLE = 0.9  # seconds without a frame, or three periods if that is longer
 LEAP = 1.0  # seconds by which a step of the stamps may exceed that of the arrivals
 
@@ -60,7 +60,9 @@ def encodings(camera: Watch) -> Iterator[Finding]:
         yield Finding(OK, "encoding", f"{camera.topic} is {forms[0]}")
 
 
-def rate(camera: Watch, seen: Observation, min_rate: float) -> Iterator[Finding]:
+def rate(
+    camera: Watch, seen: Observation, min_rate: float, max_age: float | str
+) -> Iterator[Finding]:
     period, is_low = camera.period, camera is seen.low
     if not period:
         fix = "check that the camera keeps running, or look for longer with --seconds"
@@ -69,9 +71,11 @@ def rate(camera: Watch, seen: Observation, min_rate: float) -> Iterator[Finding]
     text, low_period = f"{camera.topic} runs at {1 / period:.1f} Hz", seen.cameras[0].period or 0
     if is_low and 1 / period < (1 - TOLERATED_LOSS) * min_rate:
         yield Finding(FAIL, "rate", text, f"set it to {min_rate:g} Hz, and shorten its exposure")
-    elif not is_low and period > MAX_REFERENCE_PERIOD:
-        fix = f"set it to 1 Hz or more: a reference serves for {MAX_REFERENCE_PERIOD} s"
-        yield Finding(FAIL, "rate", text, fix)
+    elif not is_low and not isinstance(max_age, str) and period > max_age:
+        text += f", so max_age {max_age:g} switches fusion off before each next reference"
+        yield Finding(FAIL, "rate", text, "set max_age to auto")
+    elif not is_low and period > SLOW_REFERENCE:
+        yield Finding(WARN, "rate", text, "set it to 1 Hz or more, since old detail fits less well")
     elif not is_low and 1.2 * period < low_period:
         fix = "swap the two topics, or raise the low camera's rate, which is the output's"
         yield Finding(WARN, "rate", f"{text}, faster than the low camera", fix)

@@ -1,0 +1,3 @@
+cmake_minimum_required(VERSION 3.16)
+project(ffmpeg_image_transport_msgs)
+include(../messages.cmake)
