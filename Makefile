@@ -22,7 +22,7 @@ test: build
 
 build: .venv/dev-installed
 	@command -v c++ > /dev/null || { echo "The messages need a C++ compiler: install g++" >&2; exit 1; }
-	$(WHEELS) && colcon build --base-paths . test/standins/ros-vision-msgs \
+	$(WHEELS) && colcon build --base-paths . test/standins/ros-* \
 	  > .venv/colcon.log 2>&1 || { cat .venv/colcon.log; exit 1; }
 
 lint: .venv/dev-installed

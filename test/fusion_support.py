@@ -27,6 +27,7 @@ def fresh(**settings):
     """Opening a model is slow, so tests share one for each of its settings."""
     fuser = shared(**settings)
     fuser.roi = fuser.max_output = None
+    fuser.effort = settings.get("effort", 1)
     for camera in None, "reference":
         fuser.set_lens(None, camera)
     fuser.reset()

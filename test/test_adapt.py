@@ -142,9 +142,9 @@ class Notebook(list):
 @pytest.mark.parametrize("spent, learned", [(0, 8), (1.2, 3)], ids=["whole", "excerpts"])
 def test_it_is_judged_on_a_later_part_than_it_learns_from(bag, monkeypatch, spent, learned):
     monkeypatch.setattr(adapt_flight, "_EXCERPT", 4)
-    monkeypatch.setattr(adapt_flight.Flight, "_spent", lambda _: spent)
+    monkeypatch.setattr(adapt_flight.BagPass, "_spent", lambda _: spent)
     with open_bag(bag) as opened:
-        flight, lesson = adapt_flight.Flight(Recording(opened), 1), Notebook()
+        flight, lesson = adapt_flight.BagPass(Recording(opened), 1), Notebook()
         flight.teach(Fuser(backend=BACKEND), lesson)
         judged = flight.judging_part(100)
     truths = [truth for step in judged for truth in step.truths]

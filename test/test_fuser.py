@@ -23,10 +23,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hstr_ros import Fuser, HstrError
-from hstr_ros.backends.base import TUNE_AT
 from hstr_ros.core.homography import translation
 from hstr_ros.core.images import bicubic, resize_matrix, size_of
-from hstr_ros.fusion.camera import MAX_REFERENCES
+from hstr_ros.fusion import prepare
+from hstr_ros.fusion.cache import MAX_REFERENCES
 
 NEGATIVE = 255 - TRUTHS[0]
 
@@ -102,7 +102,7 @@ def test_without_a_reference_it_upscales_and_says_so(fuser):
 @pytest.mark.parametrize("homography", [None, ALIGNED])
 @pytest.mark.parametrize("wrong", [ELSEWHERE, np.zeros_like(ELSEWHERE), NEGATIVE])
 def test_a_wrong_reference_is_the_same_as_none(fuser, wrong, homography):
-    *_, alone = (fuser.fuse(LOWS[0], 0).image for _ in range(TUNE_AT))
+    alone = fuser.fuse(LOWS[0], 0).image
     fuser.reset()
     fuser.add_reference(wrong, 0, homography=homography)
     for stamp in range(4):
@@ -136,17 +136,15 @@ def test_late_and_out_of_order_references(fuser):
 
 
 def test_the_cache_is_bounded_and_each_reference_is_prepared_once(fuser, monkeypatch):
-    graphs, run = [], fuser.backend.run
-    monkeypatch.setattr(
-        fuser.backend, "run", lambda g, *a, **k: graphs.append(g) or run(g, *a, **k)
-    )
+    made, make = [], prepare._make
+    monkeypatch.setattr(prepare, "_make", lambda *arguments: made.append(1) or make(*arguments))
     for max_delay in 1, 0:
-        graphs.clear()
+        made.clear()
         fly(fuser, max_delay, aligned=True)
-        assert graphs.count("prepare") == 4
+        assert len(made) == 4
     for index in range(100):
         fuser.add_reference(TRUTHS[0], 1 + index / 30)
-    assert len(fuser._cameras["reference"].references) == MAX_REFERENCES
+    assert len(fuser._cameras["reference"].cache.references) == MAX_REFERENCES
     assert fuse(fuser, 0, 1 + 100 / 30)[0].reference_age == pytest.approx(1 / 30)
 
 
@@ -226,7 +224,9 @@ def test_a_monochrome_low_camera_gives_a_grey_picture(fuser):
 @pytest.mark.parametrize("sigma", [0, 1, 2])
 def test_the_low_cameras_blur_is_measured(fuser, sigma):
     fly(fuser, blur=sigma)
-    assert fuser._cameras["reference"].blur == pytest.approx(1.25 + sigma**2, rel=0.15, abs=0.3)
+    assert fuser._cameras["reference"].calibration.blur == pytest.approx(
+        1.25 + sigma**2, rel=0.15, abs=0.3
+    )
 
 
 PLACES = [np.s_[y : y + 8, x : x + 12] for y in range(21, 220, 49) for x in range(22, 360, 55)]

@@ -17,6 +17,7 @@ from hstr_ros.backends.fixed_size import shape_of
 from hstr_ros.cli import main
 from hstr_ros.core.homography import translation
 from hstr_ros.core.images import bicubic, resize_matrix
+from hstr_ros.core.ports import TILE
 from hstr_ros.core.tiles import Box
 from hstr_ros.evaluation.metrics import psnr
 from hstr_ros.fusion.models import find_weights
@@ -24,7 +25,6 @@ from hstr_ros.fusion.rehearsal import rehearse
 from hstr_ros.recordings.flight import Flight
 from hstr_ros.runners import staged as staged_runner
 from hstr_ros.runners.geometry_inputs import GeometryInputs
-from hstr_ros.runners.stage import TILE
 
 SIZE, SMALL = (320, 192), (80, 48)
 NARROW = np.s_[48:144, 80:240]

@@ -10,9 +10,9 @@ from torch import distributed
 
 from hstr_ros import HstrError
 from hstr_ros.cli import main
+from hstr_ros.core.ports import GEOMETRY_VARIANTS
 from hstr_ros.fusion.models import find_weights
 from hstr_ros.networks.graph import Graph
-from hstr_ros.runners.geometry_inputs import VARIANTS
 from hstr_ros.training import geometry_scenes, geometry_task, validation
 from hstr_ros.training.footage import Footage
 from hstr_ros.training.geometry_task import GeometryTask
@@ -83,7 +83,7 @@ def task_and_batch():
     return task, next(batch for batch in iter(task.batch, None) if "sheet" in batch)
 
 
-@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize("variant", GEOMETRY_VARIANTS)
 def test_each_variant_learns_with_its_own_matchers(task_and_batch, variant):
     task, batch = task_and_batch
     recipe = make_recipe(None, {**SMALL, "steps": 8, "settings": {"variant": variant}})

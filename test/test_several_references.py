@@ -20,7 +20,7 @@ from fusion_support import (
 
 from hstr_ros.core.homography import translation
 from hstr_ros.core.images import bicubic
-from hstr_ros.fusion.claims import MAX_TRAIL
+from hstr_ros.fusion.layers import MAX_TRAIL
 
 TILES = [(x, y, 214, 136) for x in (0, 170) for y in (0, 104)]
 MIDDLE = np.s_[70:170, 110:270]

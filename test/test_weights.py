@@ -50,7 +50,7 @@ def not_finite(path):
         (lambda path: path.write_bytes(LITE.read_bytes()[:100_000]), "damaged"),
         (lambda path: np.savez(path, x=np.zeros(3)), "not weights"),
         (lambda path: rewritten(path, code=np.array([print], object)), "not weights"),
-        (lambda path: rewritten(path, header=header(format=3)), "format 3"),
+        (lambda path: rewritten(path, header=header(format=4)), "format 4"),
         (lambda path: rewritten(path, header=header(format=1, model="hstrnet")), "for hstrnet"),
         (not_finite, "not finite"),
     ],

@@ -3,40 +3,34 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, Any, Callable, Mapping
+from typing import Any, Mapping
 
 import numpy as np
 
 from hstr_ros.core.weights import Weights
 
-if TYPE_CHECKING:
-    from hstr_ros.core.tiles import Box
-
-    Crop = Callable[[Mapping[str, Any], Box], Mapping[str, Any]]
-
-TUNE_AT = 3  # the run of a graph at one size, at which a backend may compile it for that size
-
 
 class Backend(ABC):
     """The constructor raises HstrError, with the remedy, where this computer cannot run it."""
 
+    name: str  # by which it is opened
     note: str  # what is running the graphs, for the log
     named = True  # by the user, so it must fail rather than settle for something slower
     live = False  # so it takes up a faster program when that is ready, and does not wait for it
     on_gpu = False
+    streams = 1  # threads that may call `run` at once
+    whole_frames = False  # it is faster on a whole frame than on its tiles
     unready = False  # while something slower stands in for an engine
 
     def __init__(self, weights: Weights) -> None:
         self.weights = weights
 
-    def warm(self, graph: str) -> None:  # noqa: B027
-        """Do now whatever `graph` needs that does not depend on the image size."""
+    def warm(self, graph: str, concurrent: bool = False) -> None:  # noqa: B027
+        """Get ready for `graph`. If `concurrent`, `streams` threads will run it at once."""
 
-    def allow_tiles(self, graph: str, crop: Crop) -> None:  # noqa: B027
-        """Let `graph` run in tiles, where that is faster. `crop` gives a tile's inputs.
-
-        Its outputs must be N x 1 x h x w, or pictures, N x H x W x 3.
-        """
+    def is_ready(self, graph: str, sizes: Mapping[str, int]) -> bool:
+        """False if a live backend is still compiling for these axes. Asking starts that."""
+        return True
 
     @abstractmethod
     def run(self, graph: str, inputs: Mapping[str, Any], keep: bool = False) -> dict[str, Any]:

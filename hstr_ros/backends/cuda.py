@@ -14,7 +14,7 @@ from hstr_ros.core.weights import Weights
 
 
 class Cuda(Torch):
-    on_gpu = True
+    name, on_gpu, whole_frames = "cuda", True, True
 
     def __init__(self, weights: Weights) -> None:
         self.gpu = gpu.name()

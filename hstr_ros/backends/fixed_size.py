@@ -11,8 +11,8 @@ from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 from hstr_ros.core.images import Size
+from hstr_ros.core.ports import size_for
 from hstr_ros.core.weights import Weights
-from hstr_ros.runners.stage import size_for
 
 _SMALL = 64  # numbers. Folding may make a constant this large, or as large as what it is made of.
 

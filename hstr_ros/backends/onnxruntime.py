@@ -14,13 +14,13 @@ import onnxruntime as ort  # noqa: E402
 
 
 class OnnxRuntime(Backend):
-    note = "onnxruntime on the CPU"
+    name, note = "onnxruntime", "onnxruntime on the CPU"
 
     def __init__(self, weights: Weights) -> None:
         super().__init__(weights)
         self._sessions: dict[str, Any] = {}
 
-    def warm(self, graph: str) -> None:
+    def warm(self, graph: str, concurrent: bool = False) -> None:
         if graph not in self._sessions:
             options = ort.SessionOptions()
             options.log_severity_level = 3
@@ -31,5 +31,9 @@ class OnnxRuntime(Backend):
     def run(self, graph: str, inputs: Mapping[str, Any], keep: bool = False) -> dict[str, Any]:
         self.warm(graph)
         session = self._sessions[graph]
-        outputs = session.run(None, {port.name: inputs[port.name] for port in session.get_inputs()})
+        given = {port.name: inputs[port.name] for port in session.get_inputs()}
+        try:
+            outputs = session.run(None, given)
+        except Exception as error:  # its errors have no base class of their own
+            raise RuntimeError(error) from error
         return {port.name: value for port, value in zip(session.get_outputs(), outputs)}

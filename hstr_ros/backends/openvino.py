@@ -2,104 +2,97 @@
 
 from __future__ import annotations
 
+import threading
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from functools import partial
-from typing import TYPE_CHECKING, Any, Mapping
+from typing import Any, Mapping
 
-from hstr_ros.backends.base import TUNE_AT, Backend
+from hstr_ros.backends.base import Backend
 from hstr_ros.backends.integers import use_integers
-from hstr_ros.backends.lanes import Lanes, tiles_for
-from hstr_ros.backends.openvino_program import CORES, HAS_BFLOAT16, Compiled, Program
+from hstr_ros.backends.openvino_program import HAS_BFLOAT16, Compiled, Program
 from hstr_ros.core.weights import FOREIGN, Weights
+from hstr_ros.kernels.threads import CORES
 
-if TYPE_CHECKING:
-    from hstr_ros.backends.base import Crop
-
-# A graph compiled for any size starts at once. One compiled for these is a third faster.
-_FIXED_AXES = "height", "width"
-# Kept for the next Fuser, as when each clip gets its own. So few tiles take little memory.
-_LATEST: deque[Compiled] = deque(maxlen=2)
-_FEW_TILES = 4
-
-
-class Tuning:
-    """A graph's progress at the frame size that it last ran at."""
-
-    def __init__(self, sizes: dict[str, int], tiled: bool) -> None:
-        self.sizes, self.runs = sizes, 0
-        self.program: Future[Program] | None = None
-        self.tiles = tiles_for((sizes["width"], sizes["height"])) if tiled else []
+# A graph that is compiled for the sizes along these axes is a third faster than one for any size.
+_FIXED_AXES = "height", "width", "output_height", "output_width"
+# Programs for tiles are small, and are kept for the next Fuser, as when each clip gets its own.
+_LATEST: deque[Compiled] = deque(maxlen=4)
 
 
 class OpenVino(Backend):
+    name, streams = "openvino", CORES
+
     def __init__(self, weights: Weights) -> None:
         super().__init__(weights)
         self._half = HAS_BFLOAT16 and weights.model != FOREIGN  # none of its operators is marked
-        self._programs: dict[str, Program] = {}
+        self._concurrent: set[str] = set()
         self._axes: dict[str, dict[str, tuple[str, int]]] = {}  # where to read each fixed size
-        self._tunings: dict[str, Tuning] = {}
-        self._crops: dict[str, Crop] = {}
-        self._compiler, self._lanes = ThreadPoolExecutor(1), Lanes(CORES)
+        self._general: dict[str, Program] = {}
+        self._fixed: dict[str, tuple[dict[str, int], Future[Program]]] = {}  # for the last sizes
+        self._compiler, self._lock = ThreadPoolExecutor(1), threading.Lock()
         kind = "8-bit" if weights.ranges else "bfloat16"
         self.note = "openvino on the CPU" + f", with {kind} convolutions" * self._half
 
-    def allow_tiles(self, graph: str, crop: Crop) -> None:
-        self._crops[graph] = crop
+    def warm(self, graph: str, concurrent: bool = False) -> None:
+        if concurrent:
+            self._concurrent.add(graph)
+        if self.weights.model == FOREIGN:  # so that a file which cannot run is refused at once
+            self._general[graph] = self._compile(graph, {})
 
-    def warm(self, graph: str) -> None:
-        if graph not in self._programs:
-            model = self.weights.graph(graph)
-            self._programs[graph] = self._program(model, 1)
+    def is_ready(self, graph: str, sizes: Mapping[str, int]) -> bool:
+        fixed = self._order(graph, {axis: sizes[axis] for axis in self._axes_of(graph)})
+        return fixed.done() or not self.live
+
+    def run(self, graph: str, inputs: Mapping[str, Any], keep: bool = False) -> dict[str, Any]:
+        with self._lock:
+            program = self._program_for(graph, inputs)
+        return program.run(inputs)
+
+    def wait(self) -> None:
+        wait([program for _, program in self._fixed.values()])
+
+    def _program_for(self, graph: str, inputs: Mapping[str, Any]) -> Program:
+        """The one for these sizes, unless it failed to compile or a live caller must not wait."""
+        sizes = {axis: inputs[name].shape[n] for axis, (name, n) in self._axes_of(graph).items()}
+        if sizes:
+            fixed = self._order(graph, sizes)
+            if (fixed.done() or not self.live) and not fixed.exception():
+                self._general.pop(
+                    graph, None
+                )  # it keeps buffers and code for every size it has met
+                return fixed.result()
+        if graph not in self._general:
+            self._general[graph] = self._compile(graph, {})
+        return self._general[graph]
+
+    def _order(self, graph: str, sizes: dict[str, int]) -> Future[Program]:
+        known, fixed = self._fixed.get(graph, ({}, Future()))
+        if known != sizes:
+            fixed.cancel()
+            fixed = self._compiler.submit(self._compile, graph, sizes)
+            self._fixed[graph] = sizes, fixed
+        return fixed
+
+    def _axes_of(self, graph: str) -> dict[str, tuple[str, int]]:
+        if graph not in self._axes:
             self._axes[graph] = {
                 axis.dim_param: (port.name, number)
-                for port in model.graph.input
+                for port in self.weights.graph(graph).graph.input
                 for number, axis in enumerate(port.type.tensor_type.shape.dim)
                 if axis.dim_param in _FIXED_AXES
             }
+        return self._axes[graph]
 
-    def run(self, graph: str, inputs: Mapping[str, Any], keep: bool = False) -> dict[str, Any]:
-        if graph not in self._axes:
-            self.warm(graph)
-        sizes = {axis: inputs[name].shape[n] for axis, (name, n) in self._axes[graph].items()}
-        tuning = self._tunings.get(graph)
-        if tuning is None or tuning.sizes != sizes:
-            if tuning and tuning.program:
-                tuning.program.cancel()
-            tuning = self._tunings[graph] = Tuning(sizes, graph in self._crops)
-        tuning.runs += 1
-        if sizes and tuning.runs == TUNE_AT:
-            tuning.program = self._compiler.submit(self._tune, graph, tuning)
-        if tuning.program and (tuning.program.done() or not self.live):
-            program = tuning.program.result()
-            self._programs.pop(graph, None)  # it keeps buffers, and code for every size it has met
-        else:
-            self.warm(graph)
-            program = self._programs[graph]
-        if tuning.tiles:
-            crop = partial(self._crops[graph], inputs)
-            return self._lanes.run(
-                lambda box, lane: program.run(crop(box), lane), tuning.tiles, program.lanes
-            )
-        return {name: value.copy() for name, value in program.run(inputs).items()}
-
-    def wait(self) -> None:
-        wait([tuning.program for tuning in self._tunings.values() if tuning.program])
-
-    def _tune(self, graph: str, tuning: Tuning) -> Program:
+    def _compile(self, graph: str, sizes: Mapping[str, int]) -> Program:
         model = self.weights.graph(graph)
-        sizes = tuning.tiles[0].box._asdict() if tuning.tiles else tuning.sizes
         for port in model.graph.input:
             for axis in port.type.tensor_type.shape.dim:
-                if axis.dim_param in tuning.sizes:
+                if axis.dim_param in sizes:
                     axis.dim_value = sizes[axis.dim_param]
-        program = self._program(model, min(len(tuning.tiles), CORES) or 1)
-        small = 0 < len(tuning.tiles) <= _FEW_TILES
-        if small and not self.live and program.compiled not in _LATEST:
-            _LATEST.append(program.compiled)
-        return program
-
-    def _program(self, model: Any, lanes: int) -> Program:
         # A processor with bfloat16 has VNNI too. Without that, 8-bit sums can overflow.
         whole = self._half and use_integers(model, self.weights.ranges)
-        return Program(model, self._half and not whole, lanes)
+        concurrent = graph in self._concurrent
+        program = Program(model, self._half and not whole, CORES if concurrent else 1)
+        if concurrent and sizes and not self.live and program.compiled not in _LATEST:
+            _LATEST.append(program.compiled)
+        return program

@@ -7,6 +7,7 @@ import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from queue import SimpleQueue
 from typing import Any, Mapping, NamedTuple
 from weakref import WeakValueDictionary
 
@@ -25,24 +26,23 @@ finally:
 # One for the process. Of two that are freed in turn, the second puts back the first one's signal
 # stack, and the next signal, such as Ctrl-C, is then a segmentation fault.
 _CORE = ov.Core()
-CORES = _CORE.get_property("CPU", "RANGE_FOR_STREAMS")[1]
 HAS_BFLOAT16 = "BF16" in _CORE.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
 _IN_USE: WeakValueDictionary[tuple[bytes, bool, int], Compiled] = WeakValueDictionary()
 
 
-def _compile(model: bytes, shapes: Mapping[int, Any], half: bool, lanes: int) -> Any:
+def _compile(model: bytes, shapes: Mapping[int, Any], half: bool, streams: int) -> Any:
     source = _CORE.read_model(model)
     source.reshape(dict(shapes))
     config = {
         "INFERENCE_PRECISION_HINT": "bf16" if half else "f32",
         "ENABLE_CPU_PINNING": False,  # or every node on the computer would get the same cores
-        "INFERENCE_NUM_THREADS": CORES // lanes if lanes > 1 else 0,  # 0 leaves it to OpenVINO
+        "INFERENCE_NUM_THREADS": 1 if streams > 1 else 0,  # 0 leaves it to OpenVINO
     }
     return _CORE.compile_model(source, "CPU", config)
 
 
 class Stage(NamedTuple):
-    copies: list[Any]  # one for each lane
+    copies: list[Any]  # one for each stream
     inputs: list[str]
     outputs: list[str]
 
@@ -50,39 +50,40 @@ class Stage(NamedTuple):
 class Compiled:
     """Each precision is compiled apart: within one, OpenVINO lets bfloat16 spread."""
 
-    def __init__(self, model: Any, half: bool, lanes: int) -> None:
+    def __init__(self, model: Any, half: bool, streams: int) -> None:
         self.stages = []
         shapes: dict[str, Any] = {}
         for part, in_half in split_by_precision(model) if half else [(model, False)]:
             inputs, outputs = ([p.name for p in x] for x in (part.graph.input, part.graph.output))
             # ONNX loses track of sizes, and OpenVINO optimizes far less without them.
             known = {number: shapes[name] for number, name in enumerate(inputs) if name in shapes}
-            build = partial(_compile, part.SerializeToString(), known, in_half, lanes)
-            # A copy for each lane: OpenVINO's streams would hand every run to a thread and back.
-            with ThreadPoolExecutor(lanes) as pool:
-                others = [pool.submit(build) for _ in range(1, lanes)]
+            build = partial(_compile, part.SerializeToString(), known, in_half, streams)
+            # A copy for each stream: OpenVINO's own would hand every run to a thread and back.
+            with ThreadPoolExecutor(streams) as pool:
+                others = [pool.submit(build) for _ in range(1, streams)]
                 copies = [build(), *(other.result() for other in others)]
             shapes.update(zip(outputs, (port.partial_shape for port in copies[0].outputs)))
             self.stages.append(Stage(copies, inputs, outputs))
 
 
 class Program:
-    """It can run in as many threads at once as it has `lanes`, which share out the cores."""
+    """As many threads as it has `streams` may run it at once, each on one core."""
 
-    def __init__(self, model: Any, half: bool, lanes: int = 1) -> None:
-        self.outputs, self.lanes = [port.name for port in model.graph.output], lanes
-        key = hashlib.sha256(model.SerializeToString()).digest(), half, lanes
-        self.compiled = _IN_USE[key] = _IN_USE.get(key) or Compiled(model, half, lanes)
-        self._requests = [
-            [stage.copies[lane].create_infer_request() for stage in self.compiled.stages]
-            for lane in range(lanes)
-        ]
+    def __init__(self, model: Any, half: bool, streams: int = 1) -> None:
+        self._outputs = [port.name for port in model.graph.output]
+        key = hashlib.sha256(model.SerializeToString()).digest(), half, streams
+        self.compiled = _IN_USE[key] = _IN_USE.get(key) or Compiled(model, half, streams)
+        self._free: SimpleQueue[list[Any]] = SimpleQueue()
+        for number in range(streams):
+            self._free.put([x.copies[number].create_infer_request() for x in self.compiled.stages])
 
-    def run(self, inputs: Mapping[str, Any], lane: int = 0) -> dict[str, Any]:
-        """The lane's next run overwrites these outputs."""
-        values = dict(inputs)
-        for stage, request in zip(self.compiled.stages, self._requests[lane]):
-            given = {number: values[name] for number, name in enumerate(stage.inputs)}
-            made = request.infer(given, share_inputs=True, share_outputs=True)
-            values.update(zip(stage.outputs, made.values()))
-        return {name: values[name] for name in self.outputs}
+    def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        values, requests = dict(inputs), self._free.get()
+        try:
+            for stage, request in zip(self.compiled.stages, requests):
+                given = {number: values[name] for number, name in enumerate(stage.inputs)}
+                made = request.infer(given, share_inputs=True, share_outputs=True)
+                values.update(zip(stage.outputs, made.values()))
+            return {name: values[name].copy() for name in self._outputs}
+        finally:
+            self._free.put(requests)

@@ -14,7 +14,7 @@ from hstr_ros.networks import from_weights
 
 
 class Torch(Backend):
-    note = "torch on the CPU, eager float32"
+    name, note = "torch", "torch on the CPU, eager float32"
 
     def __init__(self, weights: Weights) -> None:
         super().__init__(weights)

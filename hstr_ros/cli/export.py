@@ -39,9 +39,9 @@ def run(args: argparse.Namespace) -> None:
     from hstr_ros.backends.fixed_size import crop_pictures, fixed_graphs
     from hstr_ros.core.images import check_size
     from hstr_ros.core.optics import SCALES
+    from hstr_ros.core.ports import is_stage
     from hstr_ros.fusion.models import find_weights
     from hstr_ros.outputs import new_output
-    from hstr_ros.runners.stage import is_tiled
 
     if args.scale not in SCALES:
         raise HstrError(f"--scale is {args.scale}: use one of {', '.join(map(str, SCALES))}")
@@ -55,7 +55,7 @@ def run(args: argparse.Namespace) -> None:
         graphs = fixed_graphs(weights, args.scale, low_size, reference_size)
         table = _table(graphs)
         for name, model in graphs.items():
-            if not is_tiled(name):
+            if not is_stage(name):
                 crop_pictures(model, args.size)
             (folder / f"{name}.onnx").write_bytes(model.SerializeToString())
         weights.save(folder / "weights.npz")
@@ -83,7 +83,7 @@ def _table(graphs: Mapping[str, onnx.ModelProto]) -> list[str]:
 
 def _build(weights: Weights, graphs: Iterable[str], low_size: Size) -> dict[str, bytes]:
     from hstr_ros.backends import open_backend
-    from hstr_ros.runners.stage import size_for
+    from hstr_ros.core.ports import size_for
 
     backend = cast("TensorRT", open_backend("tensorrt", weights))
     plans = {}

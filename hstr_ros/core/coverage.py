@@ -23,11 +23,15 @@ def density_of(homography: np.ndarray, size: Size) -> float:
 
 
 def footprint(
-    size: Size, homography: np.ndarray, low_size: Size, origin: np.ndarray | None = None
+    size: Size, homography: np.ndarray, low_size: Size, provenance: np.ndarray | None = None
 ) -> np.ndarray:
     """1 at each low pixel that an image of `size` covers with what a reference has seen."""
-    origin = np.full(size[::-1], SEEN, np.uint8) if origin is None else origin
-    reached = cv2.warpPerspective(origin, homography, low_size, flags=cv2.INTER_NEAREST)
+    if provenance is None:  # one pixel can stand for them all
+        provenance, homography = (
+            np.full((1, 1), SEEN, np.uint8),
+            homography @ resize_matrix((1, 1), size),
+        )
+    reached = cv2.warpPerspective(provenance, homography, low_size, flags=cv2.INTER_NEAREST)
     return (reached > (CARRIED + SEEN) // 2).view(np.uint8)
 
 

@@ -1,6 +1,8 @@
-"""Coarse optical flow at the low frame's size. The network refines it."""
+"""Coarse optical flow at the low frame's size, by OpenCV's dense inverse search (DIS)."""
 
 from __future__ import annotations
+
+import math
 
 import cv2
 import numpy as np
@@ -15,24 +17,28 @@ _POINTS = 300
 
 class Flow:
     def __init__(
-        self, stride: int = 3, finest: int = 0, smoothing: int = 0, steps: int = 12
+        self, stride: int = 3, most: float = math.inf, smoothing: int = 0, steps: int = 12
     ) -> None:
-        """`smoothing` is the rounds of variational refinement, which are slow."""
-        self._stride, self._finest, self._smoothing = stride, finest, smoothing
-        self._steps = steps
+        """It halves the pictures until they have `most` pixels or fewer, and enlarges the result.
+
+        `smoothing` is the rounds of variational refinement, which are slow.
+        """
+        self._stride, self._most, self._smoothing, self._steps = stride, most, smoothing, steps
         self._shape: tuple[int, ...] = ()
 
     def __call__(self, low: np.ndarray, other: np.ndarray) -> np.ndarray:
         """Where each pixel of the grey `low` lies in the grey `other`, as an offset."""
         height, width = low.shape
-        if min(height, width) < _SMALLEST:
-            pad = (0, max(0, _SMALLEST - height)), (0, max(0, _SMALLEST - width))
+        halvings = math.ceil(math.log(max(low.size / self._most, 1), 4))
+        least = _SMALLEST << halvings
+        if min(height, width) < least:
+            pad = (0, max(0, least - height)), (0, max(0, least - width))
             flow = self(np.pad(low, pad, "edge"), np.pad(other, pad, "edge"))
             return np.ascontiguousarray(flow[:height, :width])
         if low.shape != self._shape:  # DIS adapts its own settings to the first size it sees
             self._shape = low.shape
             self._search = cv2.DISOpticalFlow.create(cv2.DISOpticalFlow_PRESET_ULTRAFAST)
-            self._search.setFinestScale(self._finest)
+            self._search.setFinestScale(halvings)
             self._search.setGradientDescentIterations(self._steps)
             self._search.setPatchStride(self._stride)
             self._search.setVariationalRefinementIterations(self._smoothing)
@@ -50,6 +56,6 @@ def global_motion(earlier: CameraFrame, later: CameraFrame) -> np.ndarray:
     points = pixel_places(size)[some].reshape(-1, 2)
     if len(points) < 16:
         return shift
-    moved = points + Flow(stride=6)(later.grey, seen)[some].reshape(-1, 2)
+    moved = points + Flow(stride=6, most=30_000)(later.grey, seen)[some].reshape(-1, 2)
     matrix, _ = cv2.findHomography(moved, points, cv2.RANSAC, 0.5, maxIters=30)
     return matrix @ shift if matrix is not None and plausible(matrix, size) else shift

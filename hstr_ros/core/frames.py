@@ -1,16 +1,17 @@
-"""The recent low frames, kept so that a late reference still finds the one taken with it."""
+"""A low frame, and the recent ones, kept so that a late reference finds the one taken with it."""
 
 from __future__ import annotations
 
 import math
 from collections import deque
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Iterable
 
 import cv2
 import numpy as np
 
+from hstr_ros.core.images import is_grey
+from hstr_ros.core.noise import Noise, frame_noise
 from hstr_ros.core.optics import unsharpen
 
 SAME_TIME = 1e-3  # seconds
@@ -25,15 +26,26 @@ class CameraFrame:
     stamp: float
     window: np.ndarray = field(default_factory=lambda: np.eye(3))  # the camera's pixels to these
 
+    @classmethod
+    def of(cls, image: np.ndarray, stamp: float, window: np.ndarray | None = None) -> CameraFrame:
+        grey = cv2.cvtColor(image, cv2.COLOR_BGR2GRAY)
+        return cls(image, grey, stamp, np.eye(3) if window is None else window)
+
+    @cached_property
+    def noise(self) -> Noise:
+        return frame_noise(self.image)
+
+    @cached_property
+    def is_grey(self) -> bool:
+        return is_grey(self.image)
+
     @cached_property
     def _level(self) -> float:
         return cv2.mean(self.grey)[0] + 8
 
     def unsharpened(self, overshoot: float) -> CameraFrame:
         image = unsharpen(self.image, overshoot)
-        if image is self.image:
-            return self
-        return replace(self, image=image, grey=cv2.cvtColor(image, cv2.COLOR_BGR2GRAY))
+        return self if image is self.image else self.of(image, self.stamp, self.window)
 
     def is_exposed_like(self, other: CameraFrame) -> bool:
         return abs(math.log(self._level / other._level)) < 0.1
@@ -42,9 +54,6 @@ class CameraFrame:
 class History:
     def __init__(self) -> None:
         self.frames: deque[CameraFrame] = deque(maxlen=MAX_FRAMES)
-        self.upcoming: Iterable[
-            CameraFrame
-        ] = ()  # those that the caller still holds back; read once
 
     def add(self, low: CameraFrame) -> None:
         self.frames.append(low)

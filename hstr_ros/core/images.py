@@ -40,15 +40,29 @@ def check_image(image: np.ndarray, name: str) -> None:
     check_size(size_of(image), name)
 
 
+def is_grey(image: np.ndarray) -> bool:
+    """Whether a BGR image's three channels are equal."""
+    parts = image[::16, ::16], image  # the first settles it quickly for most colour images
+    pairs = (cv2.split(part) for part in parts)
+    return all(np.array_equal(b, g) and np.array_equal(g, r) for b, g, r in pairs)
+
+
 def resize_matrix(source: Size, target: Size) -> np.ndarray:
     """The homography that takes an image's pixel centres to those of its resized copy."""
     x, y = target[0] / source[0], target[1] / source[1]
     return np.array([[x, 0, (x - 1) / 2], [0, y, (y - 1) / 2], [0, 0, 1]])
 
 
-def cubic_weights(x: np.ndarray) -> np.ndarray:
-    """The kernel of `bicubic`, at distances of 0 or more."""
-    return np.where(x < 1, 1 - x * x * (2.5 - 1.5 * x), -0.5 * (x - 1) * (x - 2) ** 2 * (x < 2))
+def cubic_weights(x: np.ndarray, sharpness: float = 0.5) -> np.ndarray:
+    """Keys' kernel, at distances of 0 or more. By default it is that of `bicubic`."""
+    inner = 1 - x * x * (3 - sharpness - (2 - sharpness) * x)
+    return np.where(x < 1, inner, -sharpness * (x - 1) * (x - 2) ** 2 * (x < 2))
+
+
+def enlarging_weights(scale: int, cubic: bool = True) -> np.ndarray:
+    """scale x 5: for each output pixel across a low pixel, the weights of the five nearest."""
+    distance = np.abs((np.arange(scale)[:, None] + 0.5) / scale - 0.5 - np.arange(-2, 3))
+    return cubic_weights(distance) if cubic else np.maximum(0, 1 - distance)
 
 
 def bicubic(image: np.ndarray, size: Size) -> np.ndarray:
@@ -60,6 +74,11 @@ def to_unit_square(size: Size) -> np.ndarray:
     """The homography from an image's pixels to sampling coordinates, -1 to 1 from edge to edge."""
     x, y = 2 / size[0], 2 / size[1]
     return np.array([[x, 0, x / 2 - 1], [0, y, y / 2 - 1], [0, 0, 1]])
+
+
+def erode(mask: np.ndarray, side: int) -> np.ndarray:
+    """A boolean or 8-bit mask, less a rim, as 8 bits."""
+    return cv2.erode(mask.view(np.uint8), np.ones((side, side), np.uint8))
 
 
 def sample(image: np.ndarray, points: np.ndarray, method: int = cv2.INTER_LINEAR) -> np.ndarray:

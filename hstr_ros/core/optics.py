@@ -6,10 +6,12 @@ bicubic reduction, 1.25 a bare sensor pixel, and more adds a Gaussian lens in fr
 
 from __future__ import annotations
 
+from functools import lru_cache
+
 import cv2
 import numpy as np
 
-from hstr_ros.core.images import cubic_weights
+from hstr_ros.core.images import cubic_weights, enlarging_weights
 
 CELL = 4  # the model's grid has this many points to a low pixel
 SCALES = (2, 3, 4)
@@ -44,20 +46,50 @@ def reduce(image: np.ndarray, blur: float) -> np.ndarray:
     return cv2.filter2D(sum(others, first), -1, taps[None], anchor=(8, 0))[:, ::CELL]
 
 
+@lru_cache(maxsize=64)
+def taps_at(blur: float, density: float, between_pixels: bool = False) -> np.ndarray:
+    """The point spread for an image with `density` pixels to a low pixel, centred on a pixel."""
+    pitch = CELL / density
+    reach = max(1, round((7 + blur / 4) / pitch))
+    distance = pitch * (np.arange(-reach, reach + 1 - between_pixels) + between_pixels / 2)
+    taps = np.sinc((distance[:, None] - _TAPS) / max(pitch, 1)) @ spread(blur)
+    return (taps + taps[::-1]) / (2 * taps.sum())  # exact symmetry makes OpenCV 3 times faster
+
+
+def block_taps(blur: float, scale: int) -> np.ndarray:
+    """The point spread about the centre of a low pixel's block of output pixels."""
+    return taps_at(blur, scale, scale % 2 == 0)
+
+
 def soften(image: np.ndarray, blur: float, density: float = CELL) -> np.ndarray:
     """Blur an image that has `density` pixels to a low pixel, and keep its size.
 
     Unlike a reduced copy, the result can be sampled between low pixels without aliasing.
     """
-    pitch = CELL / density
-    reach = max(1, round((7 + blur / 4) / pitch))
-    distance = pitch * np.arange(-reach, reach + 1)[:, None] - _TAPS
-    taps = np.sinc(distance / max(pitch, 1)) @ spread(blur)
-    taps = (taps + taps[::-1]) / (2 * taps.sum())  # exact symmetry makes OpenCV 3 times faster
-    return cv2.sepFilter2D(image, -1, taps, taps)
+    return cv2.sepFilter2D(image, -1, taps_at(blur, density), taps_at(blur, density))
 
 
-def estimate_blur(sharp: np.ndarray, low: np.ndarray, usable: np.ndarray) -> float | None:
+@lru_cache(maxsize=64)
+def inverse_taps(blur: float, scale: int, damping: float) -> np.ndarray:
+    """A filter after which a cubic enlargement, seen through the blur, gives its input back.
+
+    It is Wiener's, for a spectrum that falls as those of natural images do. `damping` is the ratio
+    of noise to signal at the highest frequency.
+    """
+    enlarging = enlarging_weights(scale)[:, ::-1].T.ravel()
+    both = np.convolve(enlarging, block_taps(blur, scale))
+    middle = len(both) // 2
+    both = both[middle % scale :: scale]
+    frequencies = np.linspace(0, np.pi, 48)[:, None]
+    response = np.cos(frequencies * (np.arange(len(both)) - middle // scale)) @ both
+    wanted = response / (response**2 + damping * np.sin(frequencies[:, 0] / 2) ** 2)
+    taps = np.linalg.lstsq(np.cos(frequencies * np.arange(-4, 5)), wanted, rcond=None)[0]
+    return taps / taps.sum()
+
+
+def estimate_blur(
+    sharp: np.ndarray, low: np.ndarray, usable: np.ndarray, noise: float
+) -> float | None:
     """The blur that best turns grey `sharp`, aligned and four times the size, into grey `low`."""
 
     def edges(image: np.ndarray) -> np.ndarray:

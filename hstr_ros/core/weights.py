@@ -21,7 +21,7 @@ from hstr_ros.errors import HstrError
 if TYPE_CHECKING:
     import onnx
 
-FORMAT = 2
+FORMAT = 3
 SHIPPED = Path(__file__).parents[1] / "models"
 PUBLISHED = "https://github.com/umutsuluhan/HSTRNet"  # where HSTR-Net's authors link to theirs
 MAX_BYTES = 2**31
@@ -52,7 +52,7 @@ class Weights:
             raise HstrError(f"cannot read weights {path} ({error.strerror}): {remedy}") from None
         except (ValueError, KeyError, EOFError, zipfile.BadZipFile, zlib.error) as error:
             raise HstrError(f"{path} is damaged or not weights ({error}): {remedy}") from None
-        if version not in (1, FORMAT):
+        if version not in range(1, FORMAT + 1):
             raise HstrError(f"{path} has weights format {version}, not {FORMAT}: update hstr_ros")
         tensors, blobs, ranges = (
             {name[len(kind) :]: value for name, value in arrays.items() if name.startswith(kind)}
@@ -61,8 +61,10 @@ class Weights:
         if not all(np.isfinite(tensor).all() for tensor in (*tensors.values(), *ranges.values())):
             raise HstrError(f"{path} holds values that are not finite: train again at a lower rate")
         graphs = {name: blob.tobytes() for name, blob in blobs.items()}
-        weights = cls(model, settings, tensors, graphs, ranges)
-        return _with_carrying(weights) if lacks_carrying(tensors) else weights
+        if version < 3 and model in _WITH_LITE:
+            graphs = _with_shipped_lite_graphs(model, graphs)
+        tensors = add_carrying(tensors) if lacks_carrying(tensors) else tensors
+        return cls(model, settings, tensors, graphs, ranges)
 
     def save(self, path: Path) -> None:
         header = json.dumps({"format": FORMAT, "model": self.model, "settings": self.settings})
@@ -85,6 +87,7 @@ class Weights:
         return model
 
 
+_WITH_LITE = "lite", "lite-large", "geometry"
 _EVIDENCE = [f"trunk.sides.{side}.evidence.weight" for side in (0, 1)]
 
 
@@ -98,7 +101,11 @@ def add_carrying(tensors: Mapping[str, Any]) -> dict[str, Any]:
     return {**tensors, **{name: np.insert(tensors[name], 4, 0, axis=1) for name in _EVIDENCE}}
 
 
-def _with_carrying(old: Weights) -> Weights:
-    """The shipped graphs serve parameters of any width."""
-    graphs = Weights.load(SHIPPED / "lite.npz").graphs
-    return Weights(old.model, old.settings, add_carrying(old.tensors), graphs)
+def _with_shipped_lite_graphs(model: str, graphs: Mapping[str, bytes]) -> dict[str, bytes]:
+    """Before format 3, `lite`'s graphs aligned the reference too. Its parameters are as they were.
+
+    The shipped graphs serve parameters of any width.
+    """
+    shipped = Weights.load(SHIPPED / f"{model}.npz").graphs
+    own = {name: graph for name, graph in graphs.items() if name != "prepare"}
+    return {**own, **{name: graph for name, graph in shipped.items() if name.startswith("fuse")}}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import os
 import time
 from pathlib import Path
@@ -11,7 +10,6 @@ from typing import Any, Callable, NamedTuple, Sequence
 import numpy as np
 from tqdm import tqdm
 
-from hstr_ros.backends.base import TUNE_AT
 from hstr_ros.core.images import bicubic, size_of
 from hstr_ros.errors import HstrError
 from hstr_ros.evaluation.flight.gallery import crop
@@ -65,8 +63,7 @@ def score_clips(
             size = size_of(group[0].truth)
             if size not in warm:  # the first frames of a size compile the model
                 warm.add(size)
-                for _ in range(math.ceil(TUNE_AT / len(protocol.scored))):
-                    method(group, protocol)
+                method(group, protocol)
             images, milliseconds = _timed(method, group, protocol)
             for index, fused in zip(protocol.scored, images):
                 truth, low, plain, narrow = group[index]

@@ -2,119 +2,94 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple, Sequence
+from typing import Sequence
 
 import cv2
 import numpy as np
 
-from hstr_ros.core import optics
 from hstr_ros.core.coverage import CARRIED, SEEN
 from hstr_ros.core.frames import CameraFrame
 from hstr_ros.core.homography import corners, pixel_places, plausible, project, translation
 from hstr_ros.core.images import Size, resize_matrix, sample, size_of
-from hstr_ros.fusion.reference import AlignedReference
+from hstr_ros.fusion.layers import Layer, feather
+from hstr_ros.kernels import composite
+from hstr_ros.kernels.align import sampling_grid
+from hstr_ros.kernels.warp import Warper
+from hstr_ros.runners.reference import AlignedReference
 
-_STEP = 4  # canvas pixels between the points that are mapped exactly
+_BLOCK = 4  # canvas pixels a side. Whatever varies slowly is worked out once for each block.
 _SNAP = (
     0.75  # pixels of misplacement that each frame's flow takes up for less than resampling costs
 )
-
-
-class Layer(NamedTuple):
-    prepared: AlignedReference
-    claim: np.ndarray  # true at the low pixels where it shows, unless a layer above it does
-    bend: np.ndarray | None  # where each low pixel lies in it, beyond its homography
 
 
 def paint(
     layers: Sequence[Layer],
     low: CameraFrame,
     scale: int,
-    backdrop: tuple[np.ndarray, np.ndarray] | None,
+    carried: tuple[np.ndarray, np.ndarray] | None,
 ) -> AlignedReference:
-    """The first layer is on top. `backdrop` is a picture, and its low frame's motion since."""
+    """The first layer is on top. `carried` is an earlier output, and the motion since."""
     low_size = size_of(low.image)
-    to_low, size, density = _canvas(layers[0], low_size, scale)
-    # All that varies slowly is worked out on a coarse grid, one point wider than the canvas.
-    columns, rows = (n // _STEP + 2 for n in size)
-    grid = pixel_places((columns, rows)) * _STEP - (_STEP + 1) / 2
-    places = cv2.perspectiveTransform(grid, to_low)
-    alphas, bare = [], np.ones((rows, columns), np.float32)
+    to_low, blocks = _canvas(layers[0], low_size, scale)
+    from_blocks = to_low @ resize_matrix((1, 1), (_BLOCK, _BLOCK))
+    points = cv2.perspectiveTransform(pixel_places(blocks), from_blocks)
+    alphas, bare = [], np.ones(blocks[::-1], np.float32)
     for layer in layers:
-        alpha = sample(feather(layer.claim), places)
+        alpha = sample(feather(layer.mask), points)
         alphas.append(alpha * (bare > 1e-3))
         bare = bare * (1 - alpha)
 
-    picture, motion = backdrop or (low.image, np.eye(3))
+    picture, motion = carried or (low.image, np.eye(3))
     to_picture = np.linalg.inv(motion @ resize_matrix(size_of(picture), low_size))
-    flags = cv2.WARP_INVERSE_MAP | (cv2.INTER_CUBIC if backdrop else cv2.INTER_LINEAR)
-    sharp = cv2.warpPerspective(
-        picture, to_picture @ to_low, size, None, flags, cv2.BORDER_REPLICATE
-    )
+    sharp = Warper(picture)(_grid(blocks, to_picture @ from_blocks), _BLOCK)
     for layer, alpha in reversed(list(zip(layers, alphas))):
-        box = _box(alpha)
-        if box:
-            weight, under = _enlarge(alpha, box), sharp[_pixels(box)]
-            over = _over(layer, under.copy(), places, box)
-            under[:] = cv2.blendLinear(over, under, weight, 1 - weight)
+        x, y, width, height = cv2.boundingRect(cv2.dilate((alpha > 1e-3).view(np.uint8), None))  # type: ignore[call-overload]
+        if width:
+            over = _warped(layer, (width, height), from_blocks @ translation(x, y))
+            under = sharp[_BLOCK * y : _BLOCK * (y + height), _BLOCK * x : _BLOCK * (x + width)]
+            under[:] = composite.blend(under, over, alpha[y : y + height, x : x + width])
 
-    levels = SEEN - bare * (SEEN - CARRIED * bool(backdrop))
-    origin = _enlarge(cv2.convertScaleAbs(levels), (0, 0, columns - 2, rows - 2))
-    nearest = min((layer.prepared for layer in layers), key=lambda p: abs(p.stamp - low.stamp))
-    blur = layers[0].prepared.blur
-    soft = optics.soften(sharp, blur, density)
-    return AlignedReference(nearest.stamp, sharp, soft, blur, to_low, low, origin)
+    levels = cv2.convertScaleAbs(SEEN - bare * (SEEN - CARRIED * bool(carried)))
+    stamp = min((layer.reference.stamp for layer in layers), key=lambda t: abs(t - low.stamp))
+    blur, provenance = layers[0].reference.pixels.blur, cv2.resize(levels, size_of(sharp))
+    return AlignedReference.of(sharp, stamp, to_low, low, blur, provenance)
 
 
-def _canvas(top: Layer, low_size: Size, scale: int) -> tuple[np.ndarray, Size, float]:
-    """The canvas's pixels to low pixels, its size, and its pixels across a low pixel.
+def _canvas(top: Layer, low_size: Size, scale: int) -> tuple[np.ndarray, Size]:
+    """The homography from the canvas's pixels to low pixels, and its size in blocks.
 
     It continues the top layer's own pixels, so that those are copied. Else it has the output's.
     """
-    size, density = (scale * low_size[0], scale * low_size[1]), float(scale)
-    to_low, to_top = resize_matrix(size, low_size), np.linalg.inv(top.prepared.to_low)
-    if top.bend is None and top.prepared.density > 0.85 * scale and plausible(to_top, low_size):
+    size = scale * low_size[0], scale * low_size[1]
+    to_low, to_top = resize_matrix(size, low_size), np.linalg.inv(top.reference.to_low)
+    if top.flow is None and top.reference.density > 0.85 * scale and plausible(to_top, low_size):
         outline = project(to_top, corners(low_size)) + 0.5
         start = np.floor(outline.min(0) + 0.25)
         width, height = np.ceil(outline.max(0) - 0.25 - start).astype(int).tolist()
         if 0 < width * height < 2.2 * size[0] * size[1]:
-            to_low, size = top.prepared.to_low @ translation(*start), (width, height)
-            density = top.prepared.density
-    return to_low, (-(-size[0] // _STEP) * _STEP, -(-size[1] // _STEP) * _STEP), density
+            to_low, size = top.reference.to_low @ translation(*start), (width, height)
+    return to_low, (-(-size[0] // _BLOCK), -(-size[1] // _BLOCK))
 
 
-def feather(claim: np.ndarray) -> np.ndarray:
-    inner = cv2.erode(claim.view(np.uint8), np.ones((3, 3), np.uint8))
-    return cv2.boxFilter(inner, cv2.CV_32F, (3, 3))
+def _grid(blocks: Size, matrix: np.ndarray) -> np.ndarray:
+    """Where a homography takes each block, as the warp wants it."""
+    depth = matrix[2] @ (blocks[0] / 2, blocks[1] / 2, 1)
+    return sampling_grid(np.zeros((2, *blocks[::-1]), np.float32), matrix / depth)
 
 
-def _box(weight: np.ndarray) -> Sequence[int] | None:
-    """The grid cells that a weight reaches, as x, y, width and height."""
-    reach = cv2.dilate((weight > 1e-3).view(np.uint8), np.ones((3, 3), np.uint8))
-    box = cv2.boundingRect(reach[1:-1, 1:-1])
-    return box if box[2] else None
-
-
-def _pixels(box: Sequence[int]) -> tuple[slice, slice]:
-    x, y, width, height = (_STEP * n for n in box)
-    return slice(y, y + height), slice(x, x + width)
-
-
-def _enlarge(values: np.ndarray, box: Sequence[int]) -> np.ndarray:
-    x, y, width, height = box
-    large = cv2.resize(values[y : y + height + 2, x : x + width + 2], None, None, _STEP, _STEP)
-    return large[_STEP:-_STEP, _STEP:-_STEP]
-
-
-def _over(layer: Layer, under: np.ndarray, places: np.ndarray, box: Sequence[int]) -> np.ndarray:
-    """Draw a layer on a part of the canvas. Where whole pixels nearly fit, they are only copied."""
-    image, (x, y, width, height) = layer.prepared.sharp, box
-    bent = places if layer.bend is None else places + sample(layer.bend, places)
-    places = cv2.perspectiveTransform(bent, np.linalg.inv(layer.prepared.to_low))
-    corner = places[y + 1 : y + height + 1, x + 1 : x + width + 1] - (_STEP - 1) / 2
-    shifts = corner - _STEP * pixel_places((width, height))
-    shift, border = np.rint(cv2.mean(shifts)[:2]), cv2.BORDER_TRANSPARENT
-    if np.mean(np.abs(shifts - shift) > _SNAP) > 0.05:
-        return cv2.remap(image, _enlarge(places, box), None, cv2.INTER_CUBIC, under, border)  # type: ignore[call-overload]
-    flags = cv2.INTER_NEAREST | cv2.WARP_INVERSE_MAP
-    return cv2.warpAffine(image, translation(*shift)[:2], size_of(under), under, flags, border)
+def _warped(layer: Layer, blocks: Size, from_blocks: np.ndarray) -> np.ndarray:
+    """A layer on a part of the canvas. Where whole pixels nearly fit, they are only copied."""
+    to_layer = layer.reference.to_reference
+    if layer.flow is None:
+        grid = _grid(blocks, to_layer @ from_blocks)
+    else:
+        points = cv2.merge(list(_grid(blocks, from_blocks)))
+        grid = np.stack(
+            cv2.split(cv2.perspectiveTransform(points + sample(layer.flow, points), to_layer))
+        )
+    plain = _grid(blocks, resize_matrix((1, 1), (_BLOCK, _BLOCK)))
+    shifts = (grid - plain)[:, ::4, ::4]
+    shift = np.rint(shifts.mean((1, 2), keepdims=True))
+    fits = np.mean(np.abs(shifts - shift) > _SNAP) <= 0.05
+    return layer.reference.pixels.warp(plain + shift if fits else grid, _BLOCK)

@@ -2,48 +2,37 @@
 
 from __future__ import annotations
 
+import logging
 import math
-from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Iterable, Sequence
 
 import numpy as np
 
-from hstr_ros.backends import Backend
+from hstr_ros.backends import Backend, open_backend
 from hstr_ros.core.frames import SAME_TIME, CameraFrame, History
 from hstr_ros.core.images import Size, Window, size_of
+from hstr_ros.core.match import is_blank
 from hstr_ros.core.optics import SCALES
 from hstr_ros.core.weights import Weights
-from hstr_ros.errors import HstrError
-from hstr_ros.fusion.arguments import as_low, as_matrix, as_own, as_seconds
-from hstr_ros.fusion.backdrop import Backdrop
+from hstr_ros.fusion import arguments
+from hstr_ros.fusion.arguments import AUTO, as_low, as_matrix, as_own, as_seconds
+from hstr_ros.fusion.cache import Reference
 from hstr_ros.fusion.camera_set import CameraSet
-from hstr_ros.fusion.models import Runner, find_weights, open_runner
+from hstr_ros.fusion.frame import Frame
+from hstr_ros.fusion.models import find_weights, open_runner
 from hstr_ros.fusion.mosaic import Mosaic
-from hstr_ros.fusion.reference import AlignedReference, Reference
 from hstr_ros.fusion.rig import Rig
-from hstr_ros.fusion.trust import MIN_COVERAGE, is_blank
-from hstr_ros.fusion.view import View, checked_max_output, checked_roi, scale_for
+from hstr_ros.fusion.view import View, scale_for
+from hstr_ros.kernels.warm_up import warm_up
 from hstr_ros.registration.lens import Lens
+from hstr_ros.runners.base import BackendFailure, FrameInputs, Result, Runner
+from hstr_ros.runners.reference import AlignedReference
 
-AUTO = "auto"
 RESTART = 0.5  # seconds by which low stamps must go back to count as a new recording
 FROZEN = 0.5  # seconds for which the low camera must repeat a picture to be called frozen
-
-
-@dataclass(frozen=True, eq=False)
-class Frame:
-    image: np.ndarray  # 8-bit BGR, `scale` times the window's size unless `max_output` bounds it
-    fused: bool  # False for a single-image upscale
-    reference_age: float | None  # seconds since the nearest reference used; negative if it is later
-    coverage: float  # the share of the frame that took detail from a reference
-    reason: str = ""  # why it is not fused
-    window: Window = (0, 0, 0, 0)  # the part of the low frame that it shows
-    failed: bool = False  # the backend failed, so this is a fallback
-
-    @property
-    def confidence(self) -> np.ndarray:
-        return np.full(self.window[:1:-1], round(255 * self.coverage), np.uint8)
+TAKEN = 0.1  # the least share of a reference's detail that counts towards coverage
+_FADE = 0.2  # the last share of `max_age`, over which a reference's detail fades out
 
 
 class Fuser:
@@ -52,15 +41,15 @@ class Fuser:
     Images are 8-bit BGR arrays, and stamps are seconds. References more than `max_age` seconds
     from a low frame are not used. Call it from one thread at a time.
 
-    The third frame of a size waits while the model is compiled for it, so that two runs give equal
-    pictures. With `live`, that is done in the background.
+    The first frame of a size waits while the network is compiled for it, so that two runs give
+    equal pictures. With `live`, that is done in the background.
     """
 
     def __init__(
         self,
         model: str = "lite",
         weights: str | Path | Weights | None = None,
-        backend: str = "auto",
+        backend: str | Backend = "auto",
         scale: int | str = 4,
         max_age: float | str = AUTO,
         max_output: Size | None = None,
@@ -69,44 +58,61 @@ class Fuser:
         live: bool = False,
         effort: float = 1.0,
     ) -> None:
-        self.effort = effort
-        if scale not in (*SCALES, AUTO):
-            choices = ", ".join(map(str, SCALES))
-            raise HstrError(f"scale is {scale!r}: use one of {choices}, or {AUTO}")
-        if max_age != AUTO and not float(max_age) > 0:
-            raise HstrError(f"max_age is {max_age}: give a positive number of seconds")
-        self.max_age, self.max_output, self.roi = max_age, max_output, roi
-        self._start, self._scale = rig, max(SCALES)
-        self.scale = scale
-        self._weights = weights if isinstance(weights, Weights) else find_weights(model, weights)
-        self._backend, self._live = backend, live
-        self._runners: dict[int, Runner] = {}
+        self._scale = max(SCALES)
+        self.scale, self.effort, self.max_age = scale, effort, max_age
+        self.max_output, self.roi, self._start = max_output, roi, rig
+        if isinstance(backend, str):
+            weights = weights if isinstance(weights, Weights) else find_weights(model, weights)
+            backend = open_backend(backend, weights)
+        backend.live = live
+        warm_up()
+        self.backend = backend
         self._lenses: dict[str | None, Lens | None] = {}
         self.reset()
         self._follow_scale()
-        self._runner = self._runner_for(self.scale)
-
-    @property
-    def scale(self) -> int:
-        return self._scale
-
-    @scale.setter
-    def scale(self, scale: int | str) -> None:
-        self._auto = scale == AUTO
-        self._scale = self._scale if self._auto else int(scale)
-
-    @property
-    def _age_limit(self) -> float:
-        return 2.5 if self.max_age == AUTO else float(self.max_age)
+        self._runner_for(self.scale)
 
     @property
     def backend(self) -> Backend:
-        return self._runner.backend
+        return self._backend
+
+    @backend.setter
+    def backend(self, backend: Backend) -> None:
+        self._backend = backend
+        self._runners: dict[int, Runner] = {}
 
     @property
     def backend_note(self) -> str:
         """Which backend is running the model, and why."""
-        return self._runner.backend.note
+        return self.backend.note
+
+    @property
+    def scale(self) -> int:
+        """Output pixels across a low pixel. Set to "auto", it follows the densest reference."""
+        return self._scale
+
+    @scale.setter
+    def scale(self, scale: int | str) -> None:
+        fixed = arguments.as_scale(scale)
+        self._auto, self._scale = fixed is None, fixed or self._scale
+
+    @property
+    def effort(self) -> float:
+        """From 0, for the quickest picture, to 1, for the best."""
+        return self._effort
+
+    @effort.setter
+    def effort(self, effort: float) -> None:
+        self._effort = arguments.as_effort(effort)
+
+    @property
+    def max_age(self) -> float:
+        """Seconds that a reference serves. Set to "auto", it follows a slow camera's period."""
+        return self._max_age or self._cameras.natural_age
+
+    @max_age.setter
+    def max_age(self, seconds: float | str) -> None:
+        self._max_age = arguments.as_max_age(seconds)
 
     @property
     def roi(self) -> Window | None:
@@ -115,7 +121,7 @@ class Fuser:
 
     @roi.setter
     def roi(self, roi: Window | None) -> None:
-        self._roi = checked_roi(roi)
+        self._roi = arguments.as_roi(roi)
 
     @property
     def max_output(self) -> Size | None:
@@ -123,7 +129,7 @@ class Fuser:
 
     @max_output.setter
     def max_output(self, size: Size | None) -> None:
-        self._max_output = checked_max_output(size)
+        self._max_output = arguments.as_max_output(size)
 
     @property
     def rig(self) -> Rig | None:
@@ -133,7 +139,7 @@ class Fuser:
 
     def clock_offset(self, camera: str = "reference") -> float:
         """Seconds by which a camera's stamps are ahead of the low camera's, by their pictures."""
-        return self._cameras[camera].clock_offset if camera in self._cameras else 0.0
+        return self._cameras[camera].calibration.clock_offset if camera in self._cameras else 0.0
 
     def reset(self) -> None:
         """Forget all frames, and all that was learned of the cameras."""
@@ -143,7 +149,6 @@ class Fuser:
     def _forget_lows(self) -> None:
         self._history = History()
         self._view: View | None = None
-        self._backdrop: Backdrop | None = None
         self._repeats_since = math.inf
 
     def set_lens(self, lens: Lens | None, camera: str | None = None) -> None:
@@ -183,85 +188,26 @@ class Fuser:
         `upcoming`. hstrnet works back through them from a later reference.
         """
         whole = as_low(low, stamp)
+        self._view_of(whole)  # refuses a frame that is too large, before anything changes
+        self._record(whole)
+        self._calibrate()
         view = self._view_of(whole)
-        self._remember(whole)
-        references = self._cameras.choose(self._history, view, whole.stamp, self._age_limit)
-        if self._follow_scale():
-            view = self._view_of(whole)
-            references = self._cameras.choose(self._history, view, whole.stamp, self._age_limit)
-        overshoot = self._cameras.overshoot
-        frame = view.of(whole).unsharpened(overshoot)
-        self._enter(view, frame)
-        self._seen.upcoming = (view.of(as_low(*later)).unsharpened(overshoot) for later in upcoming)
-        backdrop, self._backdrop = self._backdrop, None
-        if backdrop and not backdrop.low.is_exposed_like(frame):
-            backdrop = None
+        frame = self._enter(view, whole)
         if view.reduction >= view.scale:
-            reason = "max_output leaves no room for more detail than the low frame has"
-            return Frame(view.plain(whole), False, None, 0.0, reason, view.window)
+            return _plain(view, whole, "max_output leaves no room for more than the low frame has")
         if is_blank(frame.grey):
-            return Frame(view.plain(whole), False, None, 0.0, "the low frame is blank", view.window)
-
-        fault = ""
+            return _plain(view, whole, "the low frame is blank")
+        references = self._select(view, whole)
+        sides = self._composite(references, frame, self._runner_for(view.scale))
         try:
-            fused = self._fuse(references, frame, backdrop)
-            if fused:
-                return replace(fused, image=view.restore(fused.image, whole), window=view.window)
-        except Exception as error:  # each runtime has its own kinds
-            fault = self._recover(error, references)
-        picture = None
-        try:
-            if view.reduction == 1:  # alone, the model adds nothing to a frame that it sees reduced
-                picture, _ = self._runner.fuse(frame, [], self._cameras.blur, self._seen)
-        except Exception as error:
-            fault = self._recover(error, ())
-        picture = view.plain(whole) if picture is None else picture
-        frozen = whole.stamp - self._repeats_since >= FROZEN
-        reason = fault or self._cameras.why_unfused(whole.stamp, self._age_limit, frozen)
-        return Frame(picture, False, None, 0.0, reason, view.window, bool(fault))
+            result = self._infer(view, frame, sides, upcoming)
+        except BackendFailure as failure:
+            logging.getLogger(__name__).debug("a frame fell back", exc_info=True)
+            self._view = None  # drop what the failed run may have spoilt
+            return _plain(view, whole, str(failure), failed=True)
+        return self._report(result, view, whole, sides, in_view=bool(references))
 
-    def _fuse(
-        self, references: Sequence[Reference], low: CameraFrame, backdrop: Backdrop | None
-    ) -> Frame | None:
-        sides = self._merge(references, low, backdrop)
-        if sides:
-            picture, coverage = self._runner.fuse(low, sides, sides[0].blur, self._seen)
-        fused = bool(sides) and coverage >= MIN_COVERAGE
-        for reference in references:
-            reference.misses = 0 if fused else reference.misses + 1
-        if not fused:
-            return None
-        if self._past.has_gaps:
-            self._backdrop = self._runner.backdrop(picture, low)
-        return Frame(picture, True, low.stamp - sides[0].stamp, coverage)
-
-    def _recover(self, error: Exception, references: Sequence[Reference]) -> str:
-        """Drop what a failed run may have spoilt, and say what went wrong."""
-        if isinstance(error, HstrError):
-            raise error
-        self._view = None
-        for reference in references:
-            reference.prepared = reference.view = None
-        if isinstance(error, FloatingPointError):
-            return "the network's result was not finite"
-        return f"the backend failed: {' '.join(str(error).split())[:200]}"
-
-    def _runner_for(self, scale: int) -> Runner:
-        if scale not in self._runners:
-            self._runners[scale] = open_runner(self._weights, self._backend, scale, self._live)
-        return self._runners[scale]
-
-    def _follow_scale(self) -> bool:
-        """With scale "auto", take that of the densest camera. True if it changed."""
-        before = self.scale
-        if self._auto:
-            self._scale = scale_for(self._cameras.density, before)
-        return self.scale != before
-
-    def _view_of(self, low: CameraFrame) -> View:
-        return View.choose(size_of(low.image), self._roi, self._max_output, self.scale)
-
-    def _remember(self, low: CameraFrame) -> None:
+    def _record(self, low: CameraFrame) -> None:
         last = self._history.latest
         if last and low.stamp < last.stamp - RESTART:
             self._forget_lows()
@@ -278,25 +224,83 @@ class Fuser:
         self._history.add(low)
         self._count += 1
 
-    def _enter(self, view: View, low: CameraFrame) -> None:
-        """Keep the frames that the model has seen, for as long as they are of one window."""
-        old, self._view, self._runner = self._view, view, self._runner_for(view.scale)
+    def _calibrate(self) -> None:
+        for camera in self._cameras.values():
+            camera.calibrate(self._history, self.max_age)
+        self._follow_scale()
+
+    def _enter(self, view: View, whole: CameraFrame) -> CameraFrame:
+        """The frame as the model sees it. Such frames are kept while they are of one window."""
+        old, self._view = self._view, view
         if view != old:
             self._seen = History()
         if old is None or (view.size, view.scale) != (old.size, old.scale):
             self._past, self._future = Mosaic(view.scale), Mosaic(view.scale)
-            self._backdrop = None
-        self._seen.add(low)
+        self._seen.add(view.of(whole.unsharpened(self._cameras.overshoot)))
+        return self._seen.frames[-1]
 
-    def _merge(
-        self, references: Sequence[Reference], low: CameraFrame, backdrop: Backdrop | None
+    def _select(self, view: View, low: CameraFrame) -> list[AlignedReference]:
+        blur, references = view.blur_of(self._cameras.blur), []
+        for camera in self._cameras.values():
+            references += camera.prepare(camera.select(low, self.max_age), view, blur)
+        return references
+
+    def _composite(
+        self, references: Sequence[AlignedReference], low: CameraFrame, runner: Runner
     ) -> list[AlignedReference]:
         """One reference from each side in time that has any, the nearer first."""
-        prepared = [reference.prepared for reference in references if reference.prepared]
-        later = [each for each in prepared if each.stamp > low.stamp + SAME_TIME]
-        earlier = [each for each in prepared if each not in later]
-        sides = [
-            self._past.merge(earlier, low, self._age_limit, backdrop, self._runner.carry_every),
-            self._future.merge(later, low),
-        ]
+        later = [each for each in references if each.stamp > low.stamp + SAME_TIME]
+        earlier = [each for each in references if each not in later]
+        sides = self._past.merge(earlier, low, self.max_age, runner), self._future.merge(later, low)
         return sorted(filter(None, sides), key=lambda side: abs(side.stamp - low.stamp))
+
+    def _infer(
+        self,
+        view: View,
+        low: CameraFrame,
+        sides: Sequence[AlignedReference],
+        upcoming: Iterable[tuple[np.ndarray, float]],
+    ) -> Result | None:
+        if not sides and view.reduction != 1:  # alone, a model adds nothing to a reduced frame
+            return None
+        overshoot, blur = self._cameras.overshoot, view.blur_of(self._cameras.blur)
+        later = (view.of(as_low(*each).unsharpened(overshoot)) for each in upcoming)
+        age = abs(low.stamp - sides[0].stamp) if sides else 0
+        strength = min(max((1 - age / self.max_age) / _FADE, 2 * TAKEN), 1)
+        inputs = FrameInputs(low, sides, blur, self._seen, later, self.effort, strength)
+        return self._runner_for(view.scale).fuse(inputs)
+
+    def _report(
+        self,
+        result: Result | None,
+        view: View,
+        low: CameraFrame,
+        sides: Sequence[AlignedReference],
+        in_view: bool,
+    ) -> Frame:
+        shares = result.confidence if result else None
+        coverage = 0.0 if shares is None else np.count_nonzero(shares > TAKEN) / shares.size
+        if result and coverage:
+            image, age = view.restore(result.picture, low), low.stamp - sides[0].stamp
+            return Frame(image, True, age, float(coverage), "", view.window, _shares=shares)
+        frozen = low.stamp - self._repeats_since >= FROZEN
+        reason = self._cameras.why_unfused(low, self.max_age, in_view, frozen)
+        if result and view.reduction == 1:
+            return Frame(result.picture, False, None, 0.0, reason, view.window)
+        return _plain(view, low, reason)
+
+    def _follow_scale(self) -> None:
+        if self._auto:
+            self._scale = scale_for(self._cameras.density, self._scale)
+
+    def _view_of(self, low: CameraFrame) -> View:
+        return View.choose(size_of(low.image), self._roi, self._max_output, self.scale)
+
+    def _runner_for(self, scale: int) -> Runner:
+        if scale not in self._runners:
+            self._runners[scale] = open_runner(self.backend, scale)
+        return self._runners[scale]
+
+
+def _plain(view: View, low: CameraFrame, reason: str, failed: bool = False) -> Frame:
+    return Frame(view.plain(low), False, None, 0.0, reason, view.window, failed)

@@ -3,40 +3,24 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Protocol, Sequence, cast
-
-import numpy as np
+from typing import Callable
 
 from hstr_ros.backends import Backend, open_backend
-from hstr_ros.core.frames import CameraFrame, History
 from hstr_ros.core.weights import PUBLISHED, SHIPPED, Weights
 from hstr_ros.errors import HstrError
-from hstr_ros.fusion.backdrop import Backdrop
-from hstr_ros.fusion.reference import AlignedReference
+from hstr_ros.fusion.hstrnet_schemes import fuse_gap
+from hstr_ros.runners.base import Runner
 from hstr_ros.runners.geometry import GeometryRunner
 from hstr_ros.runners.hstrnet import HstrNetRunner
 from hstr_ros.runners.large import LargeRunner
 from hstr_ros.runners.lite import LiteRunner
 
 MODELS = "lite", "lite-large", "hstrnet", "geometry"
-
-
-class Runner(Protocol):
-    """Feeds one model's graphs."""
-
-    backend: Backend
-    carry_every: float  # seconds after which a new backdrop fills in around narrow references
-
-    def fuse(
-        self, low: CameraFrame, sides: Sequence[AlignedReference], blur: float, history: History
-    ) -> tuple[np.ndarray, float]:
-        """The picture and its coverage, from no reference, one or two (the nearer first).
-
-        Raises FloatingPointError if the network gave NaN, which 8-bit pixels would hide.
-        """
-
-    def backdrop(self, picture: np.ndarray, low: CameraFrame) -> Backdrop | None:
-        """What to carry of the picture that it has just made."""
+_RUNNERS: dict[str, Callable[[Backend, int], Runner]] = {
+    "lite": LiteRunner,
+    "lite-large": LargeRunner,
+    "geometry": GeometryRunner,
+}
 
 
 def find_weights(model: str, path: str | Path | None) -> Weights:
@@ -71,14 +55,10 @@ def _convert_published(folder: Path) -> Weights:
     return HSTRNet.from_published(folder).to_weights()
 
 
-def open_runner(weights: Weights, backend: str, scale: int, live: bool = False) -> Runner:
-    opened = open_backend(backend, weights)
-    opened.live = live
-    if weights.model == "lite":
-        return LiteRunner(opened, scale)
-    if weights.model == "lite-large":
-        return LargeRunner(opened, scale)
-    if weights.model == "geometry":
-        return GeometryRunner(opened, scale)
-    fallback = open_runner(find_weights("lite", None), backend, scale, live)
-    return HstrNetRunner(opened, scale, cast(LiteRunner, fallback))
+def open_runner(backend: Backend, scale: int) -> Runner:
+    """For the model whose weights the backend has."""
+    if backend.weights.model != "hstrnet":
+        return _RUNNERS[backend.weights.model](backend, scale)
+    fallback = open_backend(backend.name, find_weights("lite", None))
+    fallback.live, fallback.named = backend.live, backend.named
+    return HstrNetRunner(backend, scale, LiteRunner(fallback, scale), fuse_gap)

@@ -5,7 +5,7 @@ A frame then costs one run of the model, however many references it takes detail
 
 from __future__ import annotations
 
-import math
+from dataclasses import replace
 from typing import Sequence
 
 import cv2
@@ -13,10 +13,11 @@ import numpy as np
 
 from hstr_ros.core.flow import global_motion
 from hstr_ros.core.frames import CameraFrame
-from hstr_ros.fusion import claims, trust
-from hstr_ros.fusion.backdrop import Backdrop
+from hstr_ros.core.match import Match
+from hstr_ros.fusion import layers
 from hstr_ros.fusion.canvas import paint
-from hstr_ros.fusion.reference import AlignedReference
+from hstr_ros.runners.base import RecurrentState, Runner
+from hstr_ros.runners.reference import AlignedReference
 
 _WHOLE = 0.97  # of the view, or of a reference
 
@@ -26,42 +27,42 @@ class Mosaic:
 
     def __init__(self, scale: int) -> None:
         self._scale = scale
-        self._newest: dict[
-            AlignedReference, AlignedReference
-        ] = {}  # each camera's, and how it was last placed
+        # Each camera's newest reference, and the same as it was last placed.
+        self._newest: dict[AlignedReference, AlignedReference] = {}
         self._trail: list[AlignedReference] = []  # earlier ones that still show, the latest first
         self._merged: AlignedReference | None = None
-        self._made = 0.0
-        self.has_gaps = False  # which a backdrop would fill
+        self._last: CameraFrame | None = None
+        self._made, self._has_gaps = 0.0, False
 
     def merge(
         self,
         newest: Sequence[AlignedReference],
         low: CameraFrame,
         max_age: float = 0,
-        backdrop: Backdrop | None = None,
-        refresh: float = math.inf,
+        runner: Runner | None = None,
     ) -> AlignedReference | None:
         """None if no reference can be trusted.
 
-        Replaced references stay for `max_age` seconds. Gaps take a new backdrop every `refresh`.
+        Replaced references stay for `max_age` seconds. The runner's last output fills any gaps.
         """
-        stale = backdrop and self.has_gaps and low.stamp - self._made >= refresh
+        state, last, self._last = runner.state() if runner else None, self._last, low
+        if state and not (state.low is last and last.is_exposed_like(low)):
+            state = None
+        stale = runner and state and self._has_gaps and low.stamp - self._made >= runner.carry_every
         if set(newest) != set(self._newest) or stale:
             replaced = [placed for each, placed in self._newest.items() if each not in newest]
-            # A reference that is only placed anew is not its own forerunner.
             older = [
                 each
                 for each in sorted(replaced + self._trail, key=lambda each: -each.stamp)
                 if newest
                 and abs(low.stamp - each.stamp) < max_age
-                and not any(each.sharp is other.sharp for other in newest)
+                and all(each.pixels is not other.pixels for other in newest)  # not just moved
             ]
             if len(newest) == 1 and _is_enough(newest[0], older):
                 self._newest, self._trail = {newest[0]: newest[0]}, []
-                self._merged, self.has_gaps = newest[0], False
+                self._merged, self._has_gaps = newest[0], False
             else:
-                self._merged = self._compose(newest, older, low, backdrop)
+                self._merged = self._compose(newest, older, low, state)
             self._made = low.stamp
         return self._merged
 
@@ -70,7 +71,7 @@ class Mosaic:
         newest: Sequence[AlignedReference],
         older: Sequence[AlignedReference],
         low: CameraFrame,
-        backdrop: Backdrop | None,
+        state: RecurrentState | None,
     ) -> AlignedReference | None:
         motions: dict[CameraFrame, np.ndarray] = {}
 
@@ -83,35 +84,32 @@ class Mosaic:
             return each if each.low is low else each.moved(motion(each.low), low)
 
         self._newest = {each: here(self._newest.get(each, each)) for each in newest}
-        tops = claims.best_first(list(self._newest.values()))
-        layers = claims.lay([*tops, *map(here, older)], len(tops), low)
-        layers = claims.needed(layers, tops)
-        self._trail = [layer.prepared for layer in layers if layer.prepared not in tops]
-        if not layers:
+        tops = layers.best_first(list(self._newest.values()))
+        stack = layers.needed(layers.stack([*tops, *map(here, older)], len(tops), low), tops)
+        self._trail = [layer.reference for layer in stack if layer.reference not in tops]
+        if not stack:
             return None
-        covered = np.logical_or.reduce([layer.claim for layer in layers])
-        self.has_gaps = bool(covered.mean() < _WHOLE)
-        carried = backdrop if self.has_gaps else None
-        top = layers[0].prepared
-        if len(layers) == 1 and not carried and covered.sum() >= _WHOLE * top.inside.sum():
+        covered = np.logical_or.reduce([layer.mask for layer in stack])
+        self._has_gaps = bool(covered.mean() < _WHOLE)
+        state, top = state if self._has_gaps else None, stack[0].reference
+        if len(stack) == 1 and not state and covered.sum() >= _WHOLE * top.inside.sum():
             for each, placed in self._newest.items():
                 if placed is top:  # there is nothing to merge it with
                     return each
-        under = (carried.picture(), motion(carried.low)) if carried else None
-        merged = paint(layers, low, self._scale, under)
-        merged.merged = tuple(sorted(tops, key=lambda each: -int(each.inside.sum())))
-        return merged
+        under = (state.picture(), motion(state.low)) if state else None
+        widest_first = sorted(tops, key=lambda each: -np.count_nonzero(each.inside))
+        return replace(paint(stack, low, self._scale, under), merged=tuple(widest_first))
 
 
 def _is_enough(reference: AlignedReference, older: Sequence[AlignedReference]) -> bool:
     """Whether one reference serves the whole view, and is as sharp as the one before it."""
-    if reference.inside.mean() < _WHOLE:
+    if cv2.mean(reference.inside)[0] < _WHOLE:
         return False
-    if trust.shows_enough(reference.view, reference.low.grey).mean() < _WHOLE:
+    if np.mean(Match(reference.view, reference.low.grey).has_edges) < _WHOLE:
         return False
     # In blocks this large, the motion between the two matters little.
     blocks = (
-        cv2.resize(each.sharpness, (4, 3), interpolation=cv2.INTER_AREA)
+        cv2.resize(each.pixels.detail.astype(np.float32), (4, 3), interpolation=cv2.INTER_AREA)
         for each in (*older[:1], reference)
     )
-    return not older or not trust.is_sharper(*blocks).any()
+    return not older or not layers.is_sharper(*blocks).any()

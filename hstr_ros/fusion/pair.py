@@ -1,7 +1,8 @@
-"""Compare a reference with the low frame taken at the same time: colour, blur and fit."""
+"""Compare a reference with one low frame: their agreement, colour, shading, blur and noise."""
 
 from __future__ import annotations
 
+import math
 from functools import cached_property
 
 import cv2
@@ -9,98 +10,165 @@ import numpy as np
 
 from hstr_ros.core import optics
 from hstr_ros.core.colour import ColourMatch
-from hstr_ros.core.coverage import density_of, footprint
+from hstr_ros.core.coverage import density_of
 from hstr_ros.core.flow import Flow
 from hstr_ros.core.frames import CameraFrame
-from hstr_ros.core.homography import pixel_places
-from hstr_ros.core.images import size_of
+from hstr_ros.core.homography import pixel_places, project, translation
+from hstr_ros.core.images import erode, resize_matrix, sample, size_of
+from hstr_ros.core.match import Match
 from hstr_ros.core.noise import HARMLESS, measure_grain
-from hstr_ros.fusion import trust
-from hstr_ros.fusion.straighten import Cut
+from hstr_ros.fusion.crop import crop
+from hstr_ros.kernels import filters
+from hstr_ros.registration.lens import Lenses, low_to_reference
+from hstr_ros.runners.reference import AlignedReference
+from hstr_ros.runners.trust import FlowFinder, Warped, warp_onto
 
+_THUMBNAIL = 20_000  # the most pixels of the overlap that colour and agreement are judged on
+_MIN_OVERLAP = 16  # of those
 _COLOUR_PIXELS = 4000
-_BLUR_WINDOW = 112, 72  # low pixels
+_ALIGNED, _AGREES = 0.9, 0.4  # scores of a match: one that needs no flow, and one of the same scene
+_WINDOW = 112, 72  # low pixels, in which blur and noise are measured
+_USUAL_BLUR = 2.0
+_EVEN = 0.03  # the spread of the shading, below which it is left alone
 
 
 class Pair:
-    """A reference laid over a low frame by a homography."""
+    """`homography` maps the reference's pixels to those of the low camera's whole frame."""
 
-    def __init__(self, cut: Cut, low: CameraFrame) -> None:
-        self.cut, self.low = cut, low
-        image, homography, origin = cut
-        size, low_size = size_of(image), size_of(low.image)
-        self.density = density_of(homography, size)
-        side = 2 * int(min(self.density, 16) / 2) + 1
-        self._reduced = cv2.warpPerspective(
-            cv2.blur(image, (side, side)), homography, low_size, borderMode=cv2.BORDER_REPLICATE
+    def __init__(
+        self, reference: np.ndarray, low: CameraFrame, homography: np.ndarray, lenses: Lenses
+    ) -> None:
+        self.reference, self.low, self.homography, self._lenses = reference, low, homography, lenses
+        size, low_size = size_of(reference), size_of(low.image)
+        density = density_of(homography, size)
+        area = min(math.prod(size) / density**2, math.prod(low_size))
+        self._step = math.ceil(math.sqrt(area / _THUMBNAIL))
+        self._small, self._to_small = _shrink(low.image, self._step)
+        self._grey = cv2.cvtColor(self._small, cv2.COLOR_BGR2GRAY)
+
+        image, to_image = _shrink(reference, max(1, round(density * self._step)))
+        points = cv2.transform(
+            pixel_places(size_of(self._small)), np.linalg.inv(self._to_small)[:2]
         )
-        self._inside = footprint(size, homography, low_size, origin)
-        self._points = pixel_places(low_size)
+        points = low_to_reference(points, homography, size, low_size, lenses).astype(np.float32)
+        self._inside = cv2.inRange(points, (-0.5, -0.5), (size[0] - 0.5, size[1] - 0.5)) // 255  # type: ignore[call-overload]
+        self._reduced = sample(image, cv2.transform(points, to_image[:2]))
+        self._match = self._compare()
+        self.fit = self._match.score(self._inside)  # of the homography alone, from -1 to 1
+        if self.fit < _ALIGNED:
+            self._follow()
+        self.agrees = self._match.score(self._inside) > _AGREES
+        self.overlaps = np.count_nonzero(self._usable) >= _MIN_OVERLAP
 
-    @cached_property
-    def usable(self) -> np.ndarray:
-        """Where the reference lies, less its edge and what hides its view. Ask after `follow`."""
-        inner = cv2.erode(self._inside, np.ones((5, 5), np.uint8)) > 0
-        alike = trust.compare(self._view(), self.low.grey, exposure=False)[1].view(np.uint8)
-        clear = inner & (cv2.erode(alike, np.ones((7, 7), np.uint8)) > 0)
-        return clear if np.count_nonzero(clear) > np.count_nonzero(inner) / 3 else inner
-
-    def agreement(self) -> float:
-        """How well the coarse patterns line up, from -1 to 1."""
-
-        def pattern(grey: np.ndarray) -> np.ndarray:
-            fine, coarse = (cv2.boxFilter(grey, cv2.CV_32F, (side, side)) for side in (3, 13))
-            return (fine - coarse)[self._inside > 0]
-
-        return optics.correlation(pattern(self._view()), pattern(self.low.grey))
-
-    def follow(self, flow: Flow) -> None:
-        """Take out the motion and parallax that the homography leaves."""
-        self._points = self._points + flow(self.low.grey, self._view())
-        x, y = cv2.split(self._points)
-        self._reduced = cv2.remap(self._reduced, x, y, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)
-        self._inside = cv2.remap(self._inside, x, y, cv2.INTER_NEAREST)
-
-    def _view(self) -> np.ndarray:
-        """The grey low frame with the reference over it, at the same brightness and contrast."""
+    def _compare(self) -> Match:
+        """With the reference over the low frame, at the same brightness and contrast."""
         view, inside = cv2.cvtColor(self._reduced, cv2.COLOR_BGR2GRAY), self._inside
         mean, spread = (x.item() for x in cv2.meanStdDev(view, mask=inside))
-        low_mean, low_spread = (x.item() for x in cv2.meanStdDev(self.low.grey, mask=inside))
+        low_mean, low_spread = (x.item() for x in cv2.meanStdDev(self._grey, mask=inside))
         gain = (low_spread + 1) / (spread + 1)
         view = cv2.addWeighted(view, gain, view, 0, low_mean - gain * mean)
-        return cv2.copyTo(view, inside, self.low.grey.copy())
+        self._view = cv2.copyTo(view, inside, self._grey.copy())
+        return Match(self._view, self._grey, coarse=True)
 
+    def _follow(self) -> None:
+        """Take out motion and parallax. A rougher flow could make any two pictures look alike."""
+        flow = cv2.blur(Flow(stride=4)(self._grey, self._view), (15, 15))
+        points = pixel_places(size_of(self._grey)) + flow
+        self._reduced = sample(self._reduced, points)
+        self._inside = sample(self._inside, points, cv2.INTER_NEAREST)
+        self._match = self._compare()
+
+    @cached_property
+    def _usable(self) -> np.ndarray:
+        """Where the reference lies, less its edge and what hides its view."""
+        inner = erode(self._inside, 5)
+        clear = inner * erode(self._match.alike, 7)
+        return clear if np.count_nonzero(clear) > np.count_nonzero(inner) / 3 else inner
+
+    @cached_property
     def colour(self) -> ColourMatch:
-        where = np.flatnonzero(self.usable)
+        where = np.flatnonzero(self._usable)
         where = where[:: 1 + len(where) // _COLOUR_PIXELS]
         # A common blur hides the difference between the cameras' own, which is not contrast.
-        ours, theirs = (cv2.blur(image, (5, 5)) for image in (self._reduced, self.low.image))
+        ours, theirs = (cv2.blur(image, (5, 5)) for image in (self._reduced, self._small))
         return ColourMatch.fit(ours.reshape(-1, 3)[where], theirs.reshape(-1, 3)[where])
 
-    def blur(self, matched: np.ndarray) -> tuple[float, float] | None:
-        """The low camera's blur and overshoot, judged against the colour-matched reference."""
-        x, y, width, height = cv2.boundingRect(self.usable.view(np.uint8))
-        w, h = min(width, _BLUR_WINDOW[0]), min(height, _BLUR_WINDOW[1])
-        if min(w, h) <= 6:  # nothing would be left inside its margin
+    def shading(self, colour: ColourMatch) -> tuple[np.ndarray, np.ndarray] | None:
+        """The gain that vignetting or flickering lamps call for, and its pixels' low pixels."""
+        if not self.agrees:
             return None
-        x, y = x + (width - w) // 2, y + (height - h) // 2
-        window = np.s_[y : y + h, x : x + w]
-        points = cv2.perspectiveTransform(self._points[window], np.linalg.inv(self.cut.to_low))
-        points = cv2.resize(points, (optics.CELL * w, optics.CELL * h))
-        grey = cv2.cvtColor(matched, cv2.COLOR_BGR2GRAY)
-        sharp = cv2.remap(grey, points, None, cv2.INTER_CUBIC)  # type: ignore[call-overload]
-        usable = np.pad(self.usable[window][3:-3, 3:-3], 3)
-        low = self.low.grey[window]
-        blur = optics.estimate_blur(sharp, low, usable)
-        return None if blur is None else (blur, optics.estimate_overshoot(sharp, low, usable, blur))
+        inner = erode(self._inside, 3)
+        side = 1 + 2 * max(2, cv2.boundingRect(inner)[3] // 30)
+        ours = cv2.cvtColor(colour.apply(self._reduced), cv2.COLOR_BGR2GRAY)
+        ours, theirs = (
+            cv2.blur(cv2.blur((grey + np.float32(8)) * inner, (side, side)), (side, side)) + 1e-3
+            for grey in (ours, self._grey)
+        )
+        gain = (theirs / ours).clip(0.5, 2)
+        uneven = cv2.meanStdDev(gain, mask=self._usable)[1].item() > _EVEN
+        return (gain, np.linalg.inv(self._to_small)) if uneven else None
 
-    def noise(self, matched: np.ndarray, soft: np.ndarray) -> float:
-        """The reference's noise, in grey levels. What the low camera sees too is texture."""
-        grain = measure_grain(matched)
+    @cached_property
+    def _close_up(self) -> tuple[CameraFrame, Warped]:
+        """The part of the overlap with the most edges, and the reference warped onto it."""
+        low_size = size_of(self.low.image)
+        size = np.minimum(_WINDOW, low_size)
+        edges = (
+            cv2.convertScaleAbs(cv2.Laplacian(self._grey, cv2.CV_16S)).clip(0, 30) * self._usable
+        )
+        totals = cv2.boxFilter(
+            edges,
+            cv2.CV_32F,
+            tuple(map(int, -(-size // self._step))),
+            borderType=cv2.BORDER_CONSTANT,
+        )
+        middle = project(np.linalg.inv(self._to_small), np.array(cv2.minMaxLoc(totals)[3]))
+        x, y = np.clip(middle - size / 2, 0, low_size - size).astype(int)
+        window = self.low.image[y : y + size[1], x : x + size[0]].copy()
+        low = CameraFrame.of(window, self.low.stamp, translation(-x, -y))
+        image, to_low, provenance = crop(
+            self.reference, self.homography, low, low_size, optics.CELL, self._lenses
+        )
+        sharp = AlignedReference.of(
+            self.colour.apply(image), 0, to_low, low, _USUAL_BLUR, provenance
+        )
+        return low, warp_onto(low, sharp, FlowFinder()(low, sharp, 2), optics.CELL, _USUAL_BLUR)
+
+    def blur(self) -> tuple[float, float] | None:
+        """The low camera's blur and overshoot."""
+        low, warped = self._close_up
+        usable, fit = np.pad(erode(warped.reach > 0, 7)[3:-3, 3:-3], 3) > 0, warped.weighed.mask
+        if not usable.any():
+            return None
+        usable &= cv2.blur(fit, (5, 5)) > 0.6 * np.median(
+            fit[usable]
+        )  # not what moved or is hidden
+        sharp = cv2.cvtColor(warped.picture, cv2.COLOR_BGR2GRAY)
+        blur = optics.estimate_blur(sharp, low.grey, usable, warped.noise.luma)
+        if blur is None:
+            return None
+        return blur, optics.estimate_overshoot(sharp, low.grey, usable, blur)
+
+    def noise(self) -> float:
+        """The reference's, in grey levels after its colour match. What both see is texture."""
+        grain = measure_grain(self.reference, self.colour)
         if grain < HARMLESS:
             return grain
-        points = cv2.perspectiveTransform(self._points, np.linalg.inv(self.cut.to_low))
-        seen = cv2.remap(soft, points, None, cv2.INTER_LINEAR)  # type: ignore[call-overload]
-        misfit = cv2.subtract(seen, self.low.image, dtype=cv2.CV_32F)
-        misfit = cv2.blur(np.square(misfit - cv2.blur(misfit, (5, 5))).mean(2), (5, 5))
-        return min(grain, 1.7 * self.density * float(np.percentile(misfit[self.usable], 30)) ** 0.5)
+        low, warped = self._close_up
+        residual = low.image - warped.seen
+        energy = cv2.blur(np.square(residual - cv2.blur(residual, (5, 5))).mean(2), (5, 5))
+        known = energy[warped.reach > 0]
+        return (
+            min(grain, 1.7 * optics.CELL * float(np.percentile(known, 30)) ** 0.5)
+            if known.size
+            else 0
+        )
+
+
+def _shrink(image: np.ndarray, factor: int) -> tuple[np.ndarray, np.ndarray]:
+    """The mean of each block, and the homography to those."""
+    factor = min(factor, *image.shape[:2])
+    if factor == 1:
+        return image, np.eye(3)
+    small = filters.reduce(image, np.full(factor, 1 / factor), factor)
+    return cv2.convertScaleAbs(small), resize_matrix((factor, factor), (1, 1))

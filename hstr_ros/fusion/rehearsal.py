@@ -6,11 +6,11 @@ wrong warp would go unseen.
 
 from __future__ import annotations
 
-from typing import Any, Mapping
-
 import cv2
 import numpy as np
 
+from hstr_ros.backends import open_backend
+from hstr_ros.backends.recorder import Recorder
 from hstr_ros.core.homography import translation
 from hstr_ros.core.images import Size, bicubic, resize_matrix
 from hstr_ros.core.optics import CELL
@@ -18,45 +18,42 @@ from hstr_ros.core.weights import Weights
 from hstr_ros.errors import HstrError
 from hstr_ros.fusion.fuser import Fuser
 
-# Each take's reference: the share of the view that it sees, and whether it is on its side.
-_TAKES = (1.0, False), (0.8, True), (1.1, False)
+# For each sample's reference: the share of the view that it sees, and whether it is on its side.
+_REFERENCES = (1.0, False), (0.8, True), (1.1, False)
 
 
 def rehearse(
     weights: Weights, backend: str, graph: str, low_size: Size
 ) -> list[dict[str, np.ndarray]]:
     """Three sets of inputs for `graph`, each with its own scene and size of reference."""
-    fuser = Fuser(weights.model, weights, backend, int(graph.partition("_x")[2] or CELL))
-    run, fetch = fuser.backend.run, fuser.backend.fetch
-    takes: dict[int, dict[str, np.ndarray]] = {}
+    recorder = Recorder(open_backend(backend, weights))
+    fuser = Fuser(backend=recorder, scale=int(graph.partition("_x")[2] or CELL))
+    samples: list[dict[str, np.ndarray]] = []
 
-    def record(name: str, inputs: Mapping[str, Any], keep: bool = False) -> dict[str, Any]:
-        if name == graph:
-            takes[seed] = {
-                n: x if isinstance(x, np.ndarray) else fetch(x) for n, x in inputs.items()
-            }
-        return run(name, inputs, keep)
+    def found() -> dict[str, np.ndarray] | None:
+        return dict(recorder.calls).get(graph)
 
-    fuser.backend.run = record  # type: ignore[assignment]
-    for seed, (share, turned) in enumerate(_TAKES):
+    for seed, (share, turned) in enumerate(_REFERENCES):
         fuser.reset()
+        recorder.calls.clear()
         lows, references, homography = pan(low_size, fuser.scale, share, turned, seed)
         # A frame with no reference, one with an earlier one, and one with one on each side.
         for low, arrived in (0, []), (1, [0]), (2, [4]):
-            if seed not in takes:
+            if not found():
                 for index in arrived:
                     fuser.add_reference(references[index], index / 30, homography=homography)
                 fuser.fuse(lows[low], low / 30)
-        if seed not in takes:  # and one with a sharper camera within a softer one
+        if not found():  # and one with a sharper camera within a softer one
             height, width = references[4].shape[:2]
             narrow = references[4][: 2 * height // 3 + 1, : 2 * width // 3 + 1]
             fuser.reset()
             fuser.add_reference(cv2.blur(references[4], (3, 3)), 4 / 30, "wide", homography)
             fuser.add_reference(narrow, 4 / 30, "narrow", homography)
             fuser.fuse(lows[4], 4 / 30)
-    if len(takes) < len(_TAKES):
+        samples += filter(None, [found()])
+    if len(samples) < len(_REFERENCES):
         raise HstrError("{}x{} is too small to check: use larger low frames".format(*low_size))
-    return list(takes.values())
+    return samples
 
 
 def pan(

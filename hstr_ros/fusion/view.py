@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import cv2
 import numpy as np
@@ -12,8 +11,7 @@ import numpy as np
 from hstr_ros.core.frames import CameraFrame
 from hstr_ros.core.homography import translation
 from hstr_ros.core.images import Size, Window, bicubic, check_size, resize_matrix, size_of
-from hstr_ros.core.optics import CELL, SCALES
-from hstr_ros.errors import HstrError
+from hstr_ros.core.optics import CELL, SCALES, SENSOR_BLUR
 
 SMALLEST_OUTPUT = 16
 
@@ -48,6 +46,10 @@ class View:
         """Low pixels across one of the model's."""
         return self.window[2] / self.size[0]
 
+    def blur_of(self, blur: float) -> float:
+        """The low camera's blur in the model's pixels. Reducing adds that of a bare sensor."""
+        return blur + (SENSOR_BLUR - blur) * (1 - self.reduction**-2)
+
     def is_near(self, other: View) -> bool:
         """Whether what was cut from a reference for `other`, with its margin, covers this too."""
         step = np.abs(np.subtract(self.window[:2], other.window[:2])) / self.window[2:]
@@ -60,7 +62,7 @@ class View:
         image = cv2.resize(self._crop(low), self.size, interpolation=cv2.INTER_AREA)
         x, y, width, height = self.window
         matrix = resize_matrix((width, height), self.size) @ translation(-x, -y)
-        return CameraFrame(image, cv2.cvtColor(image, cv2.COLOR_BGR2GRAY), low.stamp, matrix)
+        return CameraFrame.of(image, low.stamp, matrix)
 
     def plain(self, low: CameraFrame) -> np.ndarray:
         return bicubic(self._crop(low), self.output_size)
@@ -70,10 +72,11 @@ class View:
         if self.reduction == 1:
             return picture
         whole = self._crop(low)
-        seen = cv2.resize(picture, size_of(whole), interpolation=cv2.INTER_AREA)
-        missing = cv2.subtract(whole, seen, dtype=cv2.CV_16S)
+        # All in 8 bits, which OpenCV resamples several times faster. The output is under twice the
+        # window's size, so a linear reduction leaves no pixel out.
+        missing = cv2.addWeighted(whole, 1, cv2.resize(picture, size_of(whole)), -1, 128)
         missing = cv2.resize(missing, size_of(picture), interpolation=cv2.INTER_CUBIC)
-        return cv2.add(picture, missing, dtype=cv2.CV_8U)
+        return cv2.addWeighted(picture, 1, missing, 1, -128)
 
     def _crop(self, low: CameraFrame) -> np.ndarray:
         x, y, width, height = self.window
@@ -86,30 +89,3 @@ def scale_for(density: float, present: int) -> int:
     if not density or present - 0.8 <= density <= present + 0.4:
         return present
     return min(max(math.ceil(density - 0.3), min(SCALES)), max(SCALES))
-
-
-def checked_roi(roi: Any) -> Window | None:
-    if roi is None:
-        return None
-    numbers = _whole(roi)
-    if len(numbers) != 4 or min(numbers[2:]) < 1:
-        raise HstrError(f"roi is {roi!r}: give x, y, width and height, in whole low pixels")
-    return numbers[0], numbers[1], numbers[2], numbers[3]
-
-
-def checked_max_output(size: Any) -> Size | None:
-    if size is None:
-        return None
-    numbers = _whole(size)
-    if len(numbers) != 2 or min(numbers) < SMALLEST_OUTPUT:
-        raise HstrError(
-            f"max_output is {size!r}: give a width and a height of {SMALLEST_OUTPUT} pixels or more"
-        )
-    return numbers[0], numbers[1]
-
-
-def _whole(values: Any) -> list[int]:
-    try:
-        return [int(n) for n in values] if all(int(n) == n for n in values) else []
-    except (TypeError, ValueError, OverflowError):
-        return []

@@ -12,15 +12,14 @@ import torch
 from torch import Tensor, nn
 
 from hstr_ros.core.optics import CELL
+from hstr_ros.core.ports import GEOMETRY_PORTS, GEOMETRY_VARIANTS
 from hstr_ros.errors import HstrError
 from hstr_ros.networks.geometry_alignment import DualAlignment, Gate, Sheet, SheetEncoder, take
 from hstr_ros.networks.geometry_matching import EnhancedMatcher, PatchMatcher
 from hstr_ros.networks.hstrnet_stages import sample
 from hstr_ros.networks.lite import Block, Lite
-from hstr_ros.networks.lite_alignment import UNIT, planes
-from hstr_ros.networks.sampling import enlarge_by_convolution, pad_edge, pixel_grid
+from hstr_ros.networks.sampling import UNIT, enlarge, pad_edge, pixel_grid, planes
 from hstr_ros.networks.staged import Staged
-from hstr_ros.runners.geometry_inputs import PORTS, VARIANTS
 
 _PLACES = CELL * CELL
 
@@ -32,7 +31,7 @@ class Head(nn.Module):
         super().__init__()
         self.low = nn.Conv2d(4, width, 3)
         self.detail = nn.Conv2d(3 * _PLACES, width, 1, bias=False)
-        self.hints = nn.Conv2d(PORTS[0]["hints"][1], width, 1, bias=False)
+        self.hints = nn.Conv2d(GEOMETRY_PORTS[0]["hints"][1], width, 1, bias=False)
         self.block = Block(width)
 
     def forward(self, told: Tensor, detail: Tensor, hints: Tensor) -> Tensor:
@@ -65,8 +64,10 @@ class Geometry(Staged):
 
     def __init__(self, variant: str = "full", width: int = 48, depth: int = 5) -> None:
         super().__init__()
-        if variant not in VARIANTS:
-            raise HstrError(f"geometry has no variant {variant!r}: use {', '.join(VARIANTS)}")
+        if variant not in GEOMETRY_VARIANTS:
+            raise HstrError(
+                f"geometry has no variant {variant!r}: use {', '.join(GEOMETRY_VARIANTS)}"
+            )
         self.settings = {"variant": variant, "width": width, "depth": depth}
         self.variant = variant
         self.head, self.body = Head(width), Body(width, depth)
@@ -84,7 +85,7 @@ class Geometry(Staged):
         hints, padded = tile["hints"].permute(0, 3, 1, 2), pad_edge(low)
         blur = 0 * padded[:, :1] + tile["blur"].view(-1, 1, 1, 1) / 3
         told = torch.cat([padded - 128 / UNIT, blur], 1)
-        x = self.head(told, 2 * (base - enlarge_by_convolution(padded, CELL)), hints)
+        x = self.head(told, 2 * (base - enlarge(padded, CELL)), hints)
         if "sheet" in tile:
             x = self._second_camera(x, low, tile)
         if "third_sheet" in tile:
@@ -95,7 +96,7 @@ class Geometry(Staged):
 
     def _sheet(self, tile: Mapping[str, Tensor], prefix: str = "") -> Sheet:
         view, valid = planes(tile[f"{prefix}view"]), tile[f"{prefix}valid"].permute(0, 3, 1, 2)
-        detail = planes(tile[f"{prefix}sheet"]) - enlarge_by_convolution(pad_edge(view), CELL)
+        detail = planes(tile[f"{prefix}sheet"]) - enlarge(pad_edge(view), CELL)
         return Sheet(self.sheet_encoder(detail * valid), view, valid)
 
     def _second_camera(self, x: Tensor, low: Tensor, tile: Mapping[str, Tensor]) -> Tensor:
@@ -112,7 +113,7 @@ class Geometry(Staged):
     def ports(self) -> dict[str, Mapping[str, tuple[str, int]]]:
         graphs: dict[str, Mapping[str, tuple[str, int]]] = {}
         so_far: dict[str, tuple[str, int]] = {}
-        for cameras, ports in enumerate(PORTS):
+        for cameras, ports in enumerate(GEOMETRY_PORTS):
             graphs[f"refine{cameras}"] = so_far = {**so_far, **ports}
             if self.variant == "patch":
                 so_far.pop("flow", None)

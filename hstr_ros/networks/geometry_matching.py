@@ -9,8 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from hstr_ros.networks.lite_alignment import UNIT, grey
-from hstr_ros.networks.sampling import constant, convolve, pad_edge
+from hstr_ros.networks.sampling import UNIT, constant, convolve, grey, pad_edge
 
 _SLOPE = np.outer([1, 2, 1], [-1, 0, 1]) / 8
 _BEND = np.outer([1, 2, 1], [-1, 2, -1]) / 8

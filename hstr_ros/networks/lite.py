@@ -1,14 +1,14 @@
-"""The real-time model: refine the flow, warp the reference once, learn a mask and a residual.
+"""The real-time model's network: from a warped reference, learn a mask and a residual.
 
-Only the warp and the last sum touch full-size data; every convolution runs at the low frame's
-size. What is transferred is *detail*, the warped reference less its own blurred copy, so the low
-frame decides content and colour.
+Every convolution runs at the low frame's size. What is transferred is *detail*, the warped
+reference less the low camera's view of it, so the low frame decides content and colour.
+`runners.lite` aligns the reference beforehand.
 """
 
 from __future__ import annotations
 
 from functools import partial
-from typing import Any, Sequence
+from typing import Any, NamedTuple, Sequence
 
 import numpy as np
 import torch
@@ -16,17 +16,40 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from hstr_ros.core.optics import CELL, SCALES
-from hstr_ros.networks.graph import Graph, Input, Network, apart
-from hstr_ros.networks.lite_alignment import UNIT, Aligned, align, planes, prepare
+from hstr_ros.networks.graph import EXAMPLE_SIZES, Graph, Input, Network
 from hstr_ros.networks.sampling import (
+    UNIT,
     constant,
-    enlarge_by_convolution,
+    enlarge,
     from_cells,
+    grey,
+    image_to_cells,
+    local_mean,
     pad_edge,
+    planes,
     regrid,
 )
 
 _CELLS = 3 * CELL * CELL
+
+
+class Aligned(NamedTuple):
+    """One reference as the low frame sees it."""
+
+    detail: Tensor  # cells: the warped reference, less the low camera's view of it
+    evidence: Tensor  # N x 5 x h x w: how that view differs from the low frame; last, 1 if carried
+    inside: Tensor  # N x 1 x h x w: 1 where the reference reaches, and the scene has not changed
+
+
+def describe(low: Tensor, warped: Tensor, seen: Tensor, gate: Tensor, scale: int) -> Aligned:
+    """From the low frame's planes, and one reference's three inputs to a graph."""
+    seen, (inside, carried) = planes(seen), gate.permute(0, 3, 1, 2).split(1, 1)
+    detail = planes(image_to_cells(warped, scale)) - enlarge(pad_edge(seen), scale)
+    difference = UNIT * (low - seen)
+    error = grey(difference)
+    surprise = torch.log((error - local_mean(error, 5)).abs() + 0.5)
+    squashed = difference / (4 + difference.abs() / 4)
+    return Aligned(detail, torch.cat([squashed, surprise, carried], 1), inside)
 
 
 class Block(nn.Module):
@@ -96,7 +119,7 @@ class Trunk(nn.Module):
         x = self.last(x)
         change = sum(details, regrid(self.residual(x), CELL, scale))
         overflow = 0 * change[:, :1].float()  # NaN, which 8-bit pixels would hide
-        return enlarge_by_convolution(padded, scale).float() + change, sum(taken, overflow)
+        return enlarge(padded, scale).float() + change, sum(taken, overflow)
 
 
 def _average(x: Tensor, channels: int) -> Tensor:
@@ -115,13 +138,12 @@ class Pixels(nn.Module):
     """Cells to an 8-bit image. Whole levels are exact in half precision."""
 
     def forward(self, cells: Tensor, scale: int) -> Tensor:
-        return (from_cells(cells, scale) * UNIT).round().clamp(0, 255).to(torch.uint8)
+        return from_cells((cells * UNIT).round().clamp(0, 255), scale).to(torch.uint8)
 
 
 class Lite(Network):
     name = "lite"
     half_modules = ("trunk", "pixels")
-    refines = True  # the flow that it is given
 
     def __init__(self, width: int = 32) -> None:
         super().__init__()
@@ -142,40 +164,29 @@ class Lite(Network):
         return cells, taken
 
     def fuse(self, scale: int, low: Tensor, blur: Tensor, *sides: Tensor) -> tuple[Tensor, Tensor]:
-        """8-bit in and out. Each side is what `prepare` gave, then its flow and its homography."""
-        low, aligned = planes(low), []
-        for first in range(0, len(sides), 7):
-            *prepared, flow, homography = sides[first : first + 7]
-            flow = flow.permute(0, 3, 1, 2)
-            aligned.append(align(low, prepared, flow, homography, scale, self.refines))
+        """8-bit in and out. Each side has three inputs, as `graphs` lists them."""
+        low = planes(low)
+        triples = zip(sides[::3], sides[1::3], sides[2::3])
+        aligned = [describe(low, *triple, scale) for triple in triples]
         cells, taken = self(low, blur, aligned, scale)
         return self.pixels(cells, scale), taken
 
     def graphs(self) -> dict[str, Graph]:
-        size, reference = ("height", "width"), ("reference_height", "reference_width")
-        image: Input = torch.uint8, (1, *reference, 3)
-        side: dict[str, Input] = {
-            "sharp_grey": (torch.float32, (1, 1, *reference)),
-            "sharp_tint": (torch.float32, (1, 2, *reference)),
-            "soft_grey": (torch.float32, (1, 1, *reference)),
-            "soft_tint": (torch.float32, (1, 2, *reference)),
-            "origin": (torch.float32, (1, 1, *reference)),
-            "flow": (torch.float32, (1, *size, 2)),
-            "homography": (torch.float32, (1, 3, 3)),
-        }
-        origin: Input = torch.uint8, (1, *reference, 1)
-        images = {"sharp_image": image, "soft_image": image, "origin_image": origin}
-        graphs = {"prepare": Graph(self, prepare, images, list(side)[:5])}
+        size = "height", "width"
         inputs: dict[str, Input] = {
             "low": (torch.uint8, (1, *size, 3)),
             "blur": (torch.float32, (1,)),
         }
+        side: dict[str, Input] = {
+            "warped": (torch.uint8, (1, "output_height", "output_width", 3)),
+            "seen": (torch.float32, (1, *size, 3)),  # `warped`, as the low camera would see it
+            "gate": (torch.float32, (1, *size, 2)),  # `Aligned.inside`, and 1 where it is carried
+        }
+        graphs = {}
         for count in range(3):
             for scale in SCALES:
-                step = partial(self.fuse, scale)
-                graphs[f"fuse{count}_x{scale}"] = Graph(self, step, inputs, ["image", "taken"])
-            inputs = {
-                **inputs,
-                **{f"{name}{count}": apart(kind, count) for name, kind in side.items()},
-            }
+                sizes = {**EXAMPLE_SIZES, **{f"output_{n}": scale * EXAMPLE_SIZES[n] for n in size}}
+                step, outputs = partial(self.fuse, scale), ["image", "taken"]
+                graphs[f"fuse{count}_x{scale}"] = Graph(self, step, inputs, outputs, sizes)
+            inputs = {**inputs, **{f"{name}{count}": kind for name, kind in side.items()}}
         return graphs

@@ -1,7 +1,7 @@
 """The model for the best picture: a stage after `lite` that weighs other guesses against its own.
 
-`fusion.candidates` describes the guesses. They and `lite` take their flow from `refiner`. The stage
-runs at the low frame's size.
+`runners.candidates` describes the guesses. They and `lite` take their flow from `refiner`. The
+stage runs at the low frame's size.
 """
 
 from __future__ import annotations
@@ -14,17 +14,15 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from hstr_ros.core.optics import CELL
+from hstr_ros.core.ports import CANDIDATES, CELLS, LARGE_HINTS, LARGE_PORTS, STAGE
 from hstr_ros.networks.graph import Graph, Input
 from hstr_ros.networks.lite import Block, Lite, enlarged_to
-from hstr_ros.networks.lite_alignment import UNIT, local_mean, planes
 from hstr_ros.networks.refiner import Refiner
-from hstr_ros.networks.sampling import constant, enlarge_by_convolution, pad_edge
+from hstr_ros.networks.sampling import UNIT, constant, enlarge, local_mean, pad_edge, planes
 from hstr_ros.networks.staged import Staged
-from hstr_ros.runners.candidates import COUNT, HINTS, PORTS
-from hstr_ros.runners.stage import CELLS, Inputs
 
 _LEVELS = 8  # grey levels in the stage's unit: what is left to correct is small
-_TOLD = 4 + COUNT + 2 * (COUNT + 1) + HINTS
+_TOLD = 4 + CANDIDATES + 2 * (CANDIDATES + 1) + LARGE_HINTS
 _CELL_MEAN = np.tile(np.eye(3), CELL * CELL)[..., None, None] / CELL**2
 
 
@@ -44,7 +42,7 @@ class Stage(nn.Module):
         super().__init__()
         wide = 2 * width
         self.told = nn.Conv2d(_TOLD, width, 3, padding=1)
-        self.opinions: Any = nn.ModuleList(Opinion(width) for _ in range(COUNT + 1))
+        self.opinions: Any = nn.ModuleList(Opinion(width) for _ in range(CANDIDATES + 1))
         self.before = Block(width)
         self.down = nn.Conv2d(width, wide, 3, 2, 1)
         self.context = nn.Sequential(*(Block(wide) for _ in range(depth)))
@@ -61,7 +59,7 @@ class Stage(nn.Module):
             x = x + layers.read(difference.clamp(-4, 4))
             # Only detail is taken, so that the low frame still decides content and colour.
             mean = F.conv2d(difference, constant(_CELL_MEAN, difference))
-            details.append(difference - enlarge_by_convolution(pad_edge(mean), CELL))
+            details.append(difference - enlarge(pad_edge(mean), CELL))
         x = self.before(x)
         x = self.after(x + enlarged_to(self.up(self.context(self.down(x).relu())), x))
         taken = [each.gate(x).tanh() * detail for each, detail in zip(self.opinions, details)]
@@ -84,10 +82,9 @@ class LiteLarge(Staged):
         super().__init__()
         self.settings = {"width": width, "depth": depth}
         self.refiner, self.stage = Refiner(), Stage(width, depth)
-        self.base.refines = False
 
     def ports(self) -> dict[str, Mapping[str, tuple[str, int]]]:
-        return {Inputs.graph: PORTS}
+        return {STAGE: LARGE_PORTS}
 
     def graphs(self) -> dict[str, Graph]:
         inputs: dict[str, Input] = {
@@ -116,7 +113,7 @@ class LiteLarge(Staged):
         blur = 0 * low[:, :1] + tile["blur"].view(-1, 1, 1, 1) / 3
         squashed = misfits / (2 + misfits.abs() / 4)
         told = [low - 128 / UNIT, blur, planes(tile["origins"]) / 8, squashed, surprise, hints]
-        differences = [2 * (base - enlarge_by_convolution(pad_edge(low), CELL))]
-        for number in range(COUNT):
+        differences = [2 * (base - enlarge(pad_edge(low), CELL))]
+        for number in range(CANDIDATES):
             differences.append((planes(tile[f"candidate{number}"]) - base) * (UNIT / _LEVELS))
         return base + self.stage(torch.cat(told, 1), differences).float() * (_LEVELS / UNIT), ()

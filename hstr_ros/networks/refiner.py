@@ -12,13 +12,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from hstr_ros.networks.lite import Block, enlarged_to
-from hstr_ros.networks.lite_alignment import (
-    FAR,
-    NEAR,
-    UNIT,
+from hstr_ros.kernels.align import FAR, NEAR
+from hstr_ros.networks.alignment import (
     Look,
-    local_mean,
     look_through,
     lucas_kanade,
     solve,
@@ -26,7 +22,8 @@ from hstr_ros.networks.lite_alignment import (
     with_neighbours,
     with_slope,
 )
-from hstr_ros.networks.sampling import constant, convolve
+from hstr_ros.networks.lite import Block, enlarged_to
+from hstr_ros.networks.sampling import UNIT, constant, convolve, local_mean
 
 _WIDTH = 32
 

@@ -1,7 +1,8 @@
 """Resampling steps that export to operators which TensorRT 8.5 and the CPU runtimes all run fast.
 
-*Cells* are a full-size image kept at the low frame's size, N x (scale² C) x h x w: each low pixel
-holds its scale x scale output pixels, row by row, with their C channels.
+*Cells* are a pixel-unshuffled image: one of full size, kept at the low frame's size as
+N x (scale² C) x h x w. Each low pixel holds its scale x scale output pixels, row by row, with
+their C channels.
 """
 
 from __future__ import annotations
@@ -14,6 +15,21 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from hstr_ros.core.optics import CELL
+
+UNIT = 32  # grey levels; a power of two, so that half precision holds 8-bit pixels exactly
+
+
+def planes(image: Tensor) -> Tensor:
+    """N x H x W x C in grey levels to N x C x H x W in units."""
+    return image.float().permute(0, 3, 1, 2) * (1 / UNIT)
+
+
+def grey(image: Tensor) -> Tensor:
+    return 0.25 * image[:, :1] + 0.45 * image[:, 1:2] + 0.3 * image[:, 2:]
+
+
+def local_mean(x: Tensor, side: int) -> Tensor:
+    return F.avg_pool2d(x, side, 1, side // 2, count_include_pad=False)
 
 
 def constant(array: np.ndarray, like: Tensor) -> Tensor:
@@ -72,11 +88,18 @@ def to_cells(image: Tensor, scale: int) -> Tensor:
     return image.permute(0, 3, 5, 1, 2, 4).flatten(1, 3)
 
 
+def image_to_cells(image: Tensor, scale: int) -> Tensor:
+    """N x H x W x 3 to cells with their channels last. TensorRT cannot reshape 8-bit tensors."""
+    n, height, width, _ = image.shape
+    blocks = image.float().reshape(n, height // scale, scale, width // scale, scale * 3)
+    return blocks.transpose(2, 3).flatten(3)
+
+
 def from_cells(cells: Tensor, scale: int) -> Tensor:
     """Colour cells to N x H x W x 3."""
     n, _, height, width = cells.shape
-    rows = cells.reshape(n, scale, scale * 3, height, width).permute(0, 3, 1, 4, 2)
-    return rows.reshape(n, height * scale, width * scale, 3)
+    blocks = cells.permute(0, 2, 3, 1).reshape(n, height, width, scale, scale * 3)
+    return blocks.transpose(2, 3).reshape(n, height * scale, width * scale, 3)
 
 
 @lru_cache(maxsize=None)
@@ -93,15 +116,7 @@ def taps(scale: int) -> np.ndarray:
 
 
 def enlarge(padded: Tensor, scale: int) -> Tensor:
-    """Enlarge N x C x (h+2) x (w+2) bilinearly, into cells."""
-    a, b, c = (constant(each.reshape(-1, 1, 1, 1), padded) for each in taps(scale).T)
-    x = padded[:, None]
-    x = (a * x[..., :-2] + b * x[..., 1:-1] + c * x[..., 2:]).flatten(1, 2)[:, None]
-    return (a * x[..., :-2, :] + b * x[..., 1:-1, :] + c * x[..., 2:, :]).flatten(1, 2)
-
-
-def enlarge_by_convolution(padded: Tensor, scale: int) -> Tensor:
-    """The same, for colour. Among other convolutions, this saves reordering the channels."""
+    """Enlarge N x 3 x (h+2) x (w+2) bilinearly, into cells."""
     kernel = np.einsum("ay,bx,cd->abcdyx", taps(scale), taps(scale), np.eye(3))
     return convolve(padded, constant(kernel.reshape(-1, 3, 3, 3), padded))
 

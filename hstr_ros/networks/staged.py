@@ -14,7 +14,7 @@ from hstr_ros.networks.lite import Lite, Pixels
 
 
 class Staged(Network):
-    """`forward` takes a tile, as `fusion.stage.Inputs` cuts it.
+    """`forward` takes a tile, as `runners.stage.Inputs` cuts it.
 
     It returns the output's cells, and whatever else a loss needs: training on several processes
     follows only what is returned.

@@ -21,20 +21,11 @@ from hstr_ros.core.frames import CameraFrame
 from hstr_ros.core.homography import pixel_places
 from hstr_ros.core.images import sample, size_of
 from hstr_ros.core.optics import CELL
+from hstr_ros.core.ports import CANDIDATES, LARGE_HINTS
 from hstr_ros.runners.fine_flow import in_cells, to_grey
 from hstr_ros.runners.sources import Candidate, Source
-from hstr_ros.runners.stage import CELLS, Planes, to_cells
+from hstr_ros.runners.stage import Planes, to_cells
 
-COUNT, HINTS = 5, 6
-# The type and channels of each of the stage's planes.
-PORTS = {
-    "low": ("uint8", 3),
-    "base": ("uint8", CELLS),
-    **{f"candidate{number}": ("uint8", CELLS) for number in range(COUNT)},
-    "origins": ("uint8", COUNT),
-    "misfits": ("float32", COUNT + 1),  # the low frame less its view of the base, and of each
-    "hints": ("float32", HINTS),
-}
 _MOST_AHEAD = 1.5  # of the time between two references, for which their motion is carried on
 
 
@@ -53,22 +44,22 @@ class Candidates:
     ) -> tuple[Planes, np.ndarray | None]:
         """The stage's inputs, and the motion since `last`, in low pixels.
 
-        A candidate that is missing has the base's pixels and no origin.
+        A candidate that is missing has the base's pixels and no provenance.
         """
         motion = None
         found: dict[int, Candidate] = {}
-        hints = np.zeros((*low.grey.shape, HINTS), np.float32)
+        hints = np.zeros((*low.grey.shape, LARGE_HINTS), np.float32)
         if nearest:
             flow = nearest.full_flow_from(low)
             found[0] = nearest.warp(flow, cv2.INTER_LANCZOS4)
             grey = cv2.cvtColor(base, cv2.COLOR_BGR2GRAY)
             found[1] = nearest.warp(self._fine(grey, nearest.grey))
-            age = low.stamp - nearest.prepared.stamp
+            age = low.stamp - nearest.reference.stamp
             hints[..., :2] = np.cos(2 * np.pi * found[0].places)  # resampling blurs between pixels
             hints[..., 2] = np.log1p(abs(age) * 30)
             if second:
                 found[3] = second.warp(second.full_flow_from(low))
-                share = age / (second.prepared.stamp - nearest.prepared.stamp)
+                share = age / (second.reference.stamp - nearest.reference.stamp)
                 hints[..., 3] = share = np.clip(share, -_MOST_AHEAD, _MOST_AHEAD)
                 found[2] = nearest.warp(self._carried_on(flow, nearest, second, float(share)))
         if last:
@@ -80,10 +71,10 @@ class Candidates:
             return seen - optics.reduce(to_grey(picture), blur)
 
         seen, cells = to_grey(low.image), to_cells(base)
-        pictures, misfits = [cells] * COUNT, [misfit(base)] * (COUNT + 1)
-        origins = [np.zeros_like(low.grey)] * COUNT
-        for number, (picture, origin, _) in found.items():
-            pictures[number], origins[number] = to_cells(picture), origin
+        pictures, misfits = [cells] * CANDIDATES, [misfit(base)] * (CANDIDATES + 1)
+        origins = [np.zeros_like(low.grey)] * CANDIDATES
+        for number, (picture, provenance, _) in found.items():
+            pictures[number], origins[number] = to_cells(picture), provenance
             misfits[number + 1] = misfit(picture)
         planes = {
             "low": low.image,

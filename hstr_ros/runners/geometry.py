@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Sequence
-
 import numpy as np
 
 from hstr_ros.backends import Backend
 from hstr_ros.core.flow import Flow
-from hstr_ros.core.frames import CameraFrame, History
-from hstr_ros.fusion.reference import AlignedReference
+from hstr_ros.runners.base import FrameInputs
 from hstr_ros.runners.geometry_frames import hints, neighbours
 from hstr_ros.runners.geometry_inputs import CAMERAS, GeometryInputs, make_sheet
+from hstr_ros.runners.reference import AlignedReference
 from hstr_ros.runners.stage import to_cells
 from hstr_ros.runners.staged import StagedRunner
 
@@ -27,18 +25,12 @@ class GeometryRunner(StagedRunner):
         for cameras in range(2):
             backend.warm(f"refine{cameras}")
 
-    def _correct(
-        self,
-        base: np.ndarray,
-        low: CameraFrame,
-        sides: Sequence[AlignedReference],
-        blur: float,
-        history: History,
-    ) -> np.ndarray:
+    def _correct(self, base: np.ndarray, inputs: FrameInputs) -> np.ndarray:
+        low, sides, blur = inputs[:3]
         planes = {
             "low": low.image,
             "base": to_cells(base),
-            "hints": hints(base, blur, low, neighbours(low, history), self._flow),
+            "hints": hints(base, blur, low, neighbours(inputs), self._flow),
         }
         for camera, reference in zip(CAMERAS, _cameras(sides[0]) if sides else ()):
             sheet = make_sheet(reference, low, self._flow)

@@ -13,25 +13,26 @@ import cv2
 import numpy as np
 
 from hstr_ros.core.flow import Flow
-from hstr_ros.core.frames import CameraFrame, History
+from hstr_ros.core.frames import CameraFrame
 from hstr_ros.core.homography import pixel_places
 from hstr_ros.core.images import sample
 from hstr_ros.core.optics import CELL, soften
+from hstr_ros.core.ports import GEOMETRY_HINTS
+from hstr_ros.runners.base import FrameInputs
 from hstr_ros.runners.fine_flow import follow, in_cells, to_grey, with_slopes
 from hstr_ros.runners.stage import to_cells
 
-HINTS = CELL * CELL + 7
 _EARLIER, _LATER = (1, 2, 3, 4, 6, 8), 3  # frames
 _REACH = 1.0  # seconds
 _NOISE = 4.0  # squared grey levels
 _STEPS, _PRIOR = 8, 0.01
 
 
-def neighbours(low: CameraFrame, history: History) -> list[tuple[CameraFrame, int]]:
+def neighbours(inputs: FrameInputs) -> list[tuple[CameraFrame, int]]:
     """Earlier frames, and any later ones that the caller holds, with their distances in frames."""
-    frames = history.frames
+    low, frames = inputs.low, inputs.history.frames
     found = [(frames[-1 - age], age) for age in _EARLIER if age < len(frames)]
-    found += [(frame, age) for age, frame in enumerate(islice(history.upcoming, _LATER), 1)]
+    found += [(frame, age) for age, frame in enumerate(islice(inputs.upcoming, _LATER), 1)]
     return [
         (frame, age)
         for frame, age in found
@@ -46,14 +47,14 @@ def hints(
     others: Sequence[tuple[CameraFrame, int]],
     flow: Flow,
 ) -> np.ndarray:
-    """h x w x `HINTS`, for a picture of `low` at `CELL` times its size.
+    """h x w x `GEOMETRY_HINTS`, for a picture of `low` at `CELL` times its size.
 
     The channels are the cells of the grey correction that best explains all the frames; the other
     frames' mean difference from the picture, in colour; how far their samples lie between this
     frame's, in x and y; their weight; and their disagreement.
     """
     height, width = low.grey.shape
-    result = np.zeros((height, width, HINTS), np.float32)
+    result = np.zeros((height, width, GEOMETRY_HINTS), np.float32)
     if not others:
         return result
     soft, grid = soften(picture.astype(np.float32), blur), pixel_places((width, height))

@@ -11,31 +11,21 @@ import numpy as np
 from hstr_ros.core.flow import Flow
 from hstr_ros.core.frames import CameraFrame
 from hstr_ros.core.images import size_of
+from hstr_ros.core.ports import WARPED_PORTS
 from hstr_ros.core.tiles import Box
-from hstr_ros.fusion.reference import AlignedReference
 from hstr_ros.runners.fine_flow import follow, to_grey, with_slopes
-from hstr_ros.runners.geometry_frames import HINTS
-from hstr_ros.runners.stage import CELLS, Inputs, Planes, lay, to_cells
+from hstr_ros.runners.reference import AlignedReference
+from hstr_ros.runners.stage import Inputs, Planes, lay, to_cells
 
-VARIANTS = "full", "plain", "patch", "geometric"
 CAMERAS = "", "third_"  # the prefixes of their inputs
-
-_CELLS = "uint8", CELLS
-_SHEET = {"sheet": _CELLS, "view": ("uint8", 3), "valid": ("float32", 1)}
-# The types and channels of what each camera adds: the low one, a reference, and a narrower one.
-PORTS = (
-    {"low": ("uint8", 3), "base": _CELLS, "hints": ("float32", HINTS)},
-    {**_SHEET, "flow": ("float32", 2)},
-    {f"third_{name}": kind for name, kind in _SHEET.items()},
-)
 
 
 def make_sheet(reference: AlignedReference, low: CameraFrame, flow: Flow) -> Planes:
     """With `flow` to it from the low frame, which completes the geometric matcher."""
     size, to_low = size_of(low.image), reference.to_low
-    soft = lay(reference.soft, to_low, size)
+    soft = lay(reference.pixels.blurred, to_low, size)
     return {
-        "sheet": to_cells(lay(reference.sharp, to_low, size)),
+        "sheet": to_cells(lay(reference.pixels.sharp, to_low, size)),
         "view": cv2.resize(soft, size),
         "valid": cv2.erode(reference.inside, np.ones((3, 3)))[..., None].astype(np.float32),
         "flow": follow(low.grey, with_slopes(to_grey(soft)), flow(low.grey, reference.view)),
@@ -57,7 +47,9 @@ class GeometryInputs(Inputs):
         tile = super()._cut(box)
         for camera, reach in self.reaches.items():
             window = _toward(box, reach)
-            tile.update((camera + name, window.of(self.planes[camera + name])) for name in _SHEET)
+            tile.update(
+                (camera + name, window.of(self.planes[camera + name])) for name in WARPED_PORTS
+            )
             moved = np.array([box.x - window.x, box.y - window.y], np.float32)
             tile[f"{camera}flow"] = tile[f"{camera}flow"] + moved
         return tile

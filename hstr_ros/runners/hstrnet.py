@@ -6,6 +6,7 @@ import math
 import statistics
 from dataclasses import dataclass, replace
 from typing import Any, Callable, Optional, Sequence
+from weakref import WeakKeyDictionary
 
 import cv2
 import numpy as np
@@ -13,18 +14,17 @@ import numpy as np
 from hstr_ros.backends import Backend
 from hstr_ros.core.coverage import footprint
 from hstr_ros.core.flow import Flow
-from hstr_ros.core.frames import SAME_TIME, CameraFrame, History
+from hstr_ros.core.frames import SAME_TIME, CameraFrame
 from hstr_ros.core.homography import separation
 from hstr_ros.core.images import resize_matrix, size_of, to_unit_square
-from hstr_ros.fusion.hstrnet_schemes import fuse_gap
-from hstr_ros.fusion.lookahead import MAX_HELD
-from hstr_ros.fusion.reference import AlignedReference
-from hstr_ros.runners.lite import LiteRunner
+from hstr_ros.runners.base import FrameInputs, Result, Runner, run_graph
 from hstr_ros.runners.overlap import feather, find_overlap
+from hstr_ros.runners.reference import AlignedReference, ReferencePixels
 
 _ALIGNED = 0.5  # low pixels; the network's flow takes up less, and nothing is lost to resampling
 _SAME_VIEW = 0.7  # the share of two references' joint view that both must see
-_WORTH_A_RUN = 0.05  # the share of the frame that a second camera must add
+_WORTH_A_RUN = 0.05  # the share of the frame that a second reference must add
+_MOST_STEPS = 256  # frames from one reference to the next
 
 
 @dataclass(eq=False)
@@ -36,57 +36,52 @@ class Source:
     low: np.ndarray  # the low frame of the same moment
     view: np.ndarray  # the same, in grey
     inside: np.ndarray  # at the low frame's size: 1 where it holds a reference's detail
-    coverage: float = 0.0  # of a result; a reference has none
+    alike: Any = None  # of a result: true where its source matched. A reference has none.
     tensors: dict[str, Any] | None = None
 
 
 Later = Callable[[], Optional[Source]]  # a result that is computed when asked for
 
 
-class HstrNetRunner:
+class HstrNetRunner(Runner):
     carry_every = math.inf
 
-    def __init__(self, backend: Backend, scale: int, fallback: LiteRunner) -> None:
-        self.backend, self._scale, self._fallback, self._flow = backend, scale, fallback, Flow()
+    def __init__(
+        self, backend: Backend, scale: int, fallback: Runner, scheme: Callable[..., Any]
+    ) -> None:
+        """`scheme` is `fusion.hstrnet_schemes.fuse_gap`."""
+        super().__init__(backend, scale)
+        self._fallback, self._scheme, self._flow = fallback, scheme, Flow()
+        self._sources: WeakKeyDictionary[ReferencePixels, Source] = WeakKeyDictionary()
         self._interp = backend.weights.settings.get("variant") == "interp"
         self._gap: tuple[Source, ...] = ()
         self._results: dict[tuple[float, Source], Source] = {}  # within that gap
         for graph in "prepare", "fuse", "mix":
             backend.warm(f"{graph}_x{scale}")
 
-    def backdrop(self, picture: np.ndarray, low: CameraFrame) -> None:
-        """The published network takes nothing but references."""
-
-    def fuse(
-        self, low: CameraFrame, sides: Sequence[AlignedReference], blur: float, history: History
-    ) -> tuple[np.ndarray, float]:
-        """The picture and its coverage, from no reference, one or two (the nearer first)."""
-        layers = self._layers(low, sides, history)
-        if not layers:
-            return self._fallback.fuse(low, [], blur, history)
-        if layers[-1].inside.all():
-            under = layers[-1].image
-            partial = layers[:-1]
+    def fuse(self, inputs: FrameInputs) -> Result:
+        layers = self._layers(inputs)
+        if layers and layers[-1].inside.all():
+            under, partial = layers[-1].image, layers[:-1]
         else:
-            under, partial = self._fallback.upscale(low, blur), layers
+            alone = self._fallback.fuse(inputs._replace(sides=()))
+            if not layers:
+                return alone
+            under, partial = alone.picture[None], layers
         for layer in reversed(partial):
             under = self._mix(layer.image, under, feather(layer.inside))
-        coverage, seen = 0.0, np.zeros_like(low.grey)
-        for layer in layers:
-            coverage += layer.coverage * np.sum(layer.inside > seen) / np.sum(layer.inside)
-            seen |= layer.inside
-        return self.backend.fetch(under)[0], float(coverage)
+        alike = np.any([layer.alike for layer in layers], axis=0)
+        return Result(self.backend.fetch(under)[0], alike.astype(np.float32))
 
-    def _layers(
-        self, low: CameraFrame, sides: Sequence[AlignedReference], history: History
-    ) -> list[Source]:
-        """The network's results for `low`, topmost first."""
+    def _layers(self, inputs: FrameInputs) -> list[Source]:
+        """The network's results for the low frame, topmost first."""
+        low, sides = inputs[:2]
         sources = [self._source(side, low) for side in sides]
         if len(sides) == 2 and (sides[0].stamp < low.stamp) != (sides[1].stamp < low.stamp):
             first, second = (source.inside for source in sources)
             if np.sum(first & second) > _SAME_VIEW * np.sum(first | second):
                 before, after = sorted(sides, key=lambda side: side.stamp)
-                result = self._between(low, before, after, history)
+                result = self._between(inputs, before, after)
                 if result:
                     return [result]
         layers: list[Source] = []
@@ -97,30 +92,35 @@ class HstrNetRunner:
 
     def _source(self, side: AlignedReference, low: CameraFrame) -> Source:
         """A reference as the network takes it, kept for as long as its placement holds."""
-        size, low_size = size_of(side.sharp), size_of(low.image)
-        to_low, lookup = resize_matrix(size, low_size), side.lookup[0]
+        size, low_size = size_of(side.pixels.sharp), size_of(low.image)
+        to_low, to_grid = resize_matrix(size, low_size), side.to_grid[0]
         if separation(side.to_low, to_low, size) < _ALIGNED:
-            lookup = to_unit_square(low_size)
+            to_grid = to_unit_square(low_size)
         else:
             to_low = side.to_low
-        output_size = self._scale * low_size[0], self._scale * low_size[1]
-        homography = lookup @ resize_matrix(output_size, low_size)
-        if side.tensors is None or not np.allclose(side.tensors.homography, homography):
+        output_size = self.scale * low_size[0], self.scale * low_size[1]
+        homography = to_grid @ resize_matrix(output_size, low_size)
+        source = self._sources.get(side.pixels)
+        if source is None or not np.allclose(source.homography, homography):
             own = side.low.image
             if abs(side.low.stamp - side.stamp) > SAME_TIME:  # show what the low camera would see
                 own = cv2.warpPerspective(
-                    side.soft, to_low, low_size, own.copy(), borderMode=cv2.BORDER_TRANSPARENT
+                    side.pixels.blurred,
+                    to_low,
+                    low_size,
+                    own.copy(),
+                    borderMode=cv2.BORDER_TRANSPARENT,
                 )
-            inside = footprint(size, to_low, low_size, side.origin)
-            side.tensors = Source(side.sharp[None], homography, own, side.view, inside)
-        source: Source = side.tensors
+            inside = footprint(size, to_low, low_size, side.pixels.provenance)
+            source = Source(side.pixels.sharp[None], homography, own, side.view, inside)
+            self._sources[side.pixels] = source
         return source
 
     def _between(
-        self, low: CameraFrame, before: AlignedReference, after: AlignedReference, history: History
+        self, inputs: FrameInputs, before: AlignedReference, after: AlignedReference
     ) -> Source | None:
         """The result for a frame with a reference on each side."""
-        first, last = before.tensors, after.tensors
+        low, first, last = inputs.low, self._sources[before.pixels], self._sources[after.pixels]
         if self._interp:
             return self._step(low, first, last)
         if self._gap != (first, last):
@@ -133,9 +133,9 @@ class HstrNetRunner:
         def mean(early: Later, late: Later) -> Later:
             return lambda: self._mean(early(), late())
 
-        known = [*history.frames, *history.upcoming]
+        known = [*inputs.history.frames, *inputs.upcoming]
         frames = _slots([f for f in known if f.image.shape == low.image.shape], low, before, after)
-        return fuse_gap(plan, frames, lambda: first, lambda: last, mean)[frames.index(low)]()
+        return self._scheme(plan, frames, lambda: first, lambda: last, mean)[frames.index(low)]()
 
     def _link(self, low: CameraFrame, source: Source | None) -> Source | None:
         if source is None:
@@ -157,21 +157,19 @@ class HstrNetRunner:
         # With one side, interp takes it as both.
         for side, (source, _) in enumerate([matched[0], matched[-1]][: 1 + self._interp]):
             inputs.update((f"{name[:-1]}{side}", x) for name, x in self._prepare(source).items())
-        outputs = self.backend.run(f"fuse_x{self._scale}", inputs, keep=True)
-        if not np.isfinite(self.backend.fetch(outputs["activity"])).all():
-            raise FloatingPointError
+        outputs = run_graph(self.backend, f"fuse_x{self.scale}", inputs, "activity", keep=True)
         image = outputs["fused"]
-        inside, coverage = max((overlap for _, overlap in matched), key=lambda o: o.coverage)
+        inside, alike = max((overlap for _, overlap in matched), key=lambda o: o.alike.sum())
         unmoved = to_unit_square(size_of(image[0]))
-        return Source(image, unmoved, low.image, low.grey, inside, coverage)
+        return Source(image, unmoved, low.image, low.grey, inside, alike)
 
     def _prepare(self, source: Source) -> dict[str, Any]:
         if source.tensors:
             return source.tensors
         homography = source.homography.astype(np.float32)
         inputs = {"image": source.image, "homography": homography[None], "low": source.low[None]}
-        tensors = self.backend.run(f"prepare_x{self._scale}", inputs, keep=True)
-        if not source.coverage:  # a result serves once, and its tensors are large
+        tensors = run_graph(self.backend, f"prepare_x{self.scale}", inputs, keep=True)
+        if source.alike is None:  # a result serves once, and its tensors are large
             source.tensors = tensors
         return tensors
 
@@ -179,11 +177,13 @@ class HstrNetRunner:
         if not (first and second):
             return first or second
         image = self._mix(first.image, second.image, np.full(first.inside.shape, 0.5, np.float32))
-        return replace(max(first, second, key=lambda result: result.coverage), image=image)
+        return replace(
+            max(first, second, key=lambda result: np.count_nonzero(result.alike)), image=image
+        )
 
     def _mix(self, over: Any, under: Any, weight: np.ndarray) -> Any:
         inputs = {"over": over, "under": under, "weight": weight[None, None]}
-        return self.backend.run(f"mix_x{self._scale}", inputs, keep=True)["mixed"]
+        return run_graph(self.backend, f"mix_x{self.scale}", inputs, keep=True)["mixed"]
 
 
 def _slots(
@@ -196,7 +196,7 @@ def _slots(
     between = [f for f in known if before.stamp + SAME_TIME < f.stamp < after.stamp - SAME_TIME]
     stamps = sorted({before.stamp, low.stamp, after.stamp, *(frame.stamp for frame in between)})
     gap = after.stamp - before.stamp
-    steps = int(np.clip(round(gap / statistics.median_low(np.diff(stamps))), 2, MAX_HELD))
+    steps = int(np.clip(round(gap / statistics.median_low(np.diff(stamps))), 2, _MOST_STEPS))
     slots: list[CameraFrame | None] = [None] * (steps - 1)
     for frame in [*between, low]:
         slots[np.clip(round(steps * (frame.stamp - before.stamp) / gap), 1, steps - 1) - 1] = frame

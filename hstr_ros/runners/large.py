@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from typing import Sequence
 from weakref import WeakKeyDictionary
 
 import cv2
 import numpy as np
 
 from hstr_ros.backends import Backend
-from hstr_ros.core import optics
 from hstr_ros.core.coverage import SEEN
-from hstr_ros.core.frames import SAME_TIME, CameraFrame, History
+from hstr_ros.core.frames import SAME_TIME, History
 from hstr_ros.core.images import resize_matrix, size_of
-from hstr_ros.fusion.reference import AlignedReference
+from hstr_ros.kernels import composite
+from hstr_ros.runners.base import FrameInputs
 from hstr_ros.runners.candidates import Candidates
+from hstr_ros.runners.reference import AlignedReference
 from hstr_ros.runners.sources import Source, Sources
 from hstr_ros.runners.stage import Inputs
 from hstr_ros.runners.staged import StagedRunner
@@ -40,20 +40,14 @@ class LargeRunner(StagedRunner):
         self._memories: WeakKeyDictionary[History, _Memory] = WeakKeyDictionary()
         backend.warm(Inputs.graph)
 
-    def _correct(
-        self,
-        base: np.ndarray,
-        low: CameraFrame,
-        sides: Sequence[AlignedReference],
-        blur: float,
-        history: History,
-    ) -> np.ndarray:
+    def _correct(self, base: np.ndarray, inputs: FrameInputs) -> np.ndarray:
+        low, sides, blur, history = inputs[:4]
         memory = self._memories.setdefault(history, _Memory())
         sources = list(map(self._sources.of, sides))
         nearest = second = None
         if sources:
             nearest = sources[0]
-            if _apart(memory.nearest, nearest.prepared.stamp):
+            if _apart(memory.nearest, nearest.reference.stamp):
                 memory.earlier = memory.nearest
             memory.nearest = nearest
             others = *sources[1:], memory.earlier
@@ -65,25 +59,22 @@ class LargeRunner(StagedRunner):
         seen = planes["origins"][..., 0] == SEEN
         kept = picture.copy() if motion is None else _worth_keeping(picture, base, motion, seen)
         to_low = resize_matrix(size_of(kept), size_of(low.image))
-        memory.output = self._sources.of(
-            AlignedReference(low.stamp, kept, optics.soften(kept, blur), blur, to_low, low)
-        )
+        memory.output = self._sources.of(AlignedReference.of(kept, low.stamp, to_low, low, blur))
         return picture
 
 
 def _worth_keeping(
     picture: np.ndarray, base: np.ndarray, motion: np.ndarray, seen: np.ndarray
 ) -> np.ndarray:
-    """The picture, given way to its base where the low camera has sampled no new places.
+    """The picture, blended towards its base where the low camera has sampled no new places.
 
     There, as in a hover, the stage would only sharpen the same edges until they ring.
     """
     new = np.minimum(cv2.blur(np.abs(motion - np.rint(motion)), (3, 3)) / _NEW, 1)
     share = np.where(seen, _KEPT, _KEPT_ALONE) * (new[..., 0] + new[..., 1]) / 2
-    share = cv2.resize(share.astype(np.float32), size_of(picture))
-    return cv2.blendLinear(picture, base, share, 1 - share)
+    return composite.blend(base, picture, share)
 
 
 def _apart(source: Source | None, stamp: float) -> bool:
     """Whether it is of another moment, and near enough to help."""
-    return source is not None and SAME_TIME < abs(source.prepared.stamp - stamp) < _REACH
+    return source is not None and SAME_TIME < abs(source.reference.stamp - stamp) < _REACH

@@ -1,101 +1,124 @@
-"""Feeding the `lite` model's graphs."""
+"""The default model: align the references, take their detail, and spend the effort on the network.
+
+Every effort takes one path. The quick picture has nothing learned in it. The network makes a better
+one from the same warped references, in as many tiles as the effort allows.
+"""
 
 from __future__ import annotations
 
-from typing import Any, Callable, Mapping, Sequence
+from functools import partial
+from typing import Callable, Sequence
 
 import cv2
 import numpy as np
 
 from hstr_ros.backends import Backend
-from hstr_ros.core.flow import Flow
-from hstr_ros.core.frames import CameraFrame, History
-from hstr_ros.core.homography import translation
-from hstr_ros.core.tiles import Box
-from hstr_ros.fusion.backdrop import Backdrop
-from hstr_ros.fusion.reference import AlignedReference
-from hstr_ros.runners.overlap import find_overlap
+from hstr_ros.core.frames import CameraFrame
+from hstr_ros.core.images import size_of
+from hstr_ros.core.tiles import Tile
+from hstr_ros.kernels import composite
+from hstr_ros.kernels.threads import for_each
+from hstr_ros.runners import consistency
+from hstr_ros.runners.base import FrameInputs, RecurrentState, Result, Runner, run_graph
+from hstr_ros.runners.budget import TileBudget
+from hstr_ros.runners.reference import AlignedReference
+from hstr_ros.runners.trust import FlowFinder, Warped, combine, side_inputs, warp_onto
 
-_TAKEN = 0.1  # the least share of a reference's detail that counts towards coverage
-_CORRELATION = 0.2  # another scene gives under 0.1, and strong ripples over 0.3
-_EDGE = 16  # the Laplacian, in grey levels, above which a low pixel shows more than noise
-_ROOMY = 10_000  # low pixels. With fewer the quick flow loses fast cars, and saves little.
+FlowInto = Callable[[CameraFrame, AlignedReference], np.ndarray]
 
-FlowInto = Callable[[AlignedReference, CameraFrame], np.ndarray]
+# Fed its own output for long, a network sharpens the same edges until they ring. So before that
+# is reused, it is blended 2:1 with a plain upscale.
+_FORGET = 1 / 3
 
 
-class LiteRunner:
+class LiteRunner(Runner):
     carry_every = 0.15
 
     def __init__(self, backend: Backend, scale: int, flow_into: FlowInto | None = None) -> None:
-        """`flow_into` replaces the coarse flow, for graphs that do not refine it."""
-        self.backend, self._scale, self._flow_into = backend, scale, flow_into
-        self._thorough, self._quick = Flow(), Flow(stride=5, steps=24)
-        self._blur = 0.0  # of the last frame
-        backend.warm("prepare")
-        for graph in map(self._graph, range(3)):
-            backend.allow_tiles(graph, _crop)
-            backend.warm(graph)
+        """`flow_into` replaces the flow that it would find itself."""
+        super().__init__(backend, scale)
+        self._flow_into, self._find_flow = flow_into, FlowFinder()
+        self._budget = TileBudget((0, 0), whole=True)
+        self._state: RecurrentState | None = None
+        for sides in range(3):
+            backend.warm(self._graph(sides), concurrent=True)
+
+    def fuse(self, inputs: FrameInputs) -> Result:
+        low, blur, self._state = inputs.low, inputs.blur, None
+        if self._budget.size != size_of(low.image):
+            self._budget = TileBudget(size_of(low.image), self.backend.whole_frames)
+        warps = [self._warp(inputs, side) for side in inputs.sides]
+        warps = [each for each in warps if each.matches]
+        effort = inputs.effort if self._can_infer(inputs.effort, len(warps)) else 0
+        everywhere = self._budget.count(effort) == len(self._budget.tiles)
+        quick = None if everywhere else self._quick(low, warps, blur)
+        taken = 0 if quick is None or quick.confidence is None else quick.confidence
+        tiles = self._budget.choose(effort, low, taken)
+        if quick and not tiles:
+            return quick
+
+        picture, confidence = self._infer(low, warps, blur, tiles)
+        if quick:
+            mask = self._budget.mask()
+            picture = composite.blend(quick.picture, picture, mask)
+            confidence = taken + mask * (confidence - taken)
+        picture = consistency.back_project(picture, low, blur, warps[0].noise if warps else None)
+        if not warps:
+            return Result(picture)
+        if everywhere:  # the quick picture has no use for carried detail
+            # A copy, since callers may draw on theirs.
+            self._state = RecurrentState(low, partial(self._damped, picture.copy(), low, blur))
+        return Result(picture, confidence, np.minimum.reduce([each.changed for each in warps]))
+
+    def state(self) -> RecurrentState | None:
+        return self._state
+
+    def _damped(self, picture: np.ndarray, low: CameraFrame, blur: float) -> np.ndarray:
+        plain = consistency.upscale(low, self.scale, blur)
+        return cv2.addWeighted(picture, 1 - _FORGET, plain, _FORGET, 0)
 
     def _graph(self, sides: int) -> str:
-        return f"fuse{sides}_x{self._scale}"
+        return f"fuse{sides}_x{self.scale}"
 
-    def _coarse(self, low: CameraFrame) -> Flow:
-        return self._thorough if low.grey.size < _ROOMY else self._quick
+    def _can_infer(self, effort: float, sides: int) -> bool:
+        """While a live backend compiles the network, the quick picture stands in."""
+        *_, width, height = self._budget.tiles[0].box
+        sizes = {"width": width, "height": height}
+        sizes.update({f"output_{axis}": self.scale * n for axis, n in sizes.items()})
+        return self._budget.count(effort) > 0 and self.backend.is_ready(self._graph(sides), sizes)
 
-    def backdrop(self, picture: np.ndarray, low: CameraFrame) -> Backdrop:
-        blur = self._blur
-        # A copy, since callers may draw on theirs.
-        return Backdrop(picture.copy(), low, lambda: self.backend.fetch(self.upscale(low, blur))[0])
+    def _warp(self, inputs: FrameInputs, side: AlignedReference) -> Warped:
+        if self._flow_into:
+            flow = self._flow_into(inputs.low, side)
+        else:
+            flow = self._find_flow(inputs.low, side, passes=1 + (inputs.effort > 0.5))
+        return warp_onto(inputs.low, side, flow, self.scale, inputs.blur, inputs.strength)
 
-    def fuse(
-        self, low: CameraFrame, sides: Sequence[AlignedReference], blur: float, history: History
-    ) -> tuple[np.ndarray, float]:
-        """The picture and its coverage, from no reference, one or two (the nearer first)."""
-        inputs, self._blur = _inputs(low, blur), blur
-        for number, side in enumerate(sides):
-            if side.tensors is None:
-                side.tensors = self.backend.run("prepare", _images(side), keep=True)
-            into = self._flow_into
-            flow = into(side, low) if into else self._coarse(low)(low.grey, side.view)
-            values = {**side.tensors, "flow": flow[None], "homography": side.lookup}
-            inputs.update((f"{name}{number}", value) for name, value in values.items())
-        outputs = self.backend.run(self._graph(len(sides)), inputs)
-        if not np.isfinite(outputs["taken"]).all():
-            raise FloatingPointError
-        taken = outputs["taken"][0, 0]
-        matched = any(self._matches(low, side, taken) for side in sides)
-        return outputs["image"][0], matched * float(np.count_nonzero(taken > _TAKEN) / taken.size)
+    def _quick(self, low: CameraFrame, warps: Sequence[Warped], blur: float) -> Result:
+        if not warps:
+            return Result(consistency.upscale(low, self.scale, blur))
+        warped = combine(low, *warps, blur=blur) if len(warps) > 1 else warps[0]
+        picture = consistency.with_detail(low, warped, self.scale, blur)
+        return Result(picture, warped.weighed.mask * (1 - warped.carried))
 
-    def _matches(self, low: CameraFrame, side: AlignedReference, taken: np.ndarray) -> bool:
-        """Any two blank areas agree, so a doubtful reference is judged by the frame's edges."""
-        edges = cv2.convertScaleAbs(cv2.Laplacian(low.grey, cv2.CV_16S)) > _EDGE
-        edges &= side.inside > 0
-        count = np.count_nonzero(edges)
-        if count < 50 or np.count_nonzero(edges & (taken > 0.4)) > count / 4:
-            return True
-        return bool(find_overlap(low.grey, side.view, side.inside, self._coarse(low), _CORRELATION))
+    def _infer(
+        self, low: CameraFrame, warps: Sequence[Warped], blur: float, tiles: Sequence[Tile]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The network's picture and confidence, which are 0 outside the tiles."""
+        (height, width), scale = low.grey.shape, self.scale
+        images = {"low": low.image}
+        for number, warped in enumerate(warps):
+            images.update((f"{name}{number}", x) for name, x in side_inputs(warped).items())
+        picture = np.zeros((scale * height, scale * width, 3), np.uint8)
+        confidence = np.zeros((height, width), np.float32)
 
-    def upscale(self, low: CameraFrame, blur: float) -> Any:
-        """The picture from no reference, as a batch of one that stays on the backend's device."""
-        return self.backend.run(self._graph(0), _inputs(low, blur), keep=True)["image"]
+        def run(tile: Tile) -> None:
+            parts = {name: tile.box.of(x, len(x) // height) for name, x in images.items()}
+            given = {name: np.ascontiguousarray(part)[None] for name, part in parts.items()}
+            given["blur"] = np.array([blur], np.float32)
+            outputs = run_graph(self.backend, self._graph(len(warps)), given, check="taken")
+            tile.paste(outputs["image"][0], picture, scale)
+            tile.paste(outputs["taken"][0, 0], confidence, 1)
 
-
-def _crop(inputs: Mapping[str, Any], box: Box) -> dict[str, Any]:
-    """A tile sees the whole of each reference, so no motion takes its ground out of reach."""
-    tile = dict(inputs)
-    for name, value in inputs.items():
-        if name.startswith(("low", "flow")):
-            tile[name] = np.ascontiguousarray(box.of(value[0]))[None]
-        elif name.startswith("homography"):
-            tile[name] = (value @ translation(box.x, box.y)).astype(np.float32)
-    return tile
-
-
-def _images(side: AlignedReference) -> dict[str, np.ndarray]:
-    images = {"sharp": side.sharp, "soft": side.soft, "origin": side.each_origin()[..., None]}
-    return {f"{name}_image": np.ascontiguousarray(image[None]) for name, image in images.items()}
-
-
-def _inputs(low: CameraFrame, blur: float) -> dict[str, Any]:
-    return {"low": low.image[None], "blur": np.array([blur], np.float32)}
+        for_each(tiles, run, min(self.backend.streams, len(tiles)))
+        return picture, confidence

@@ -11,54 +11,61 @@ import cv2
 import numpy as np
 
 from hstr_ros.backends import Backend
+from hstr_ros.core.coverage import SEEN
 from hstr_ros.core.flow import Flow
 from hstr_ros.core.frames import CameraFrame
 from hstr_ros.core.homography import pixel_places
 from hstr_ros.core.images import resize_matrix, sample, size_of
 from hstr_ros.core.optics import CELL
-from hstr_ros.fusion.reference import AlignedReference
+from hstr_ros.runners.base import run_graph
 from hstr_ros.runners.fine_flow import to_grey
+from hstr_ros.runners.reference import AlignedReference
 from hstr_ros.runners.stage import lay
 
 
 class Candidate(NamedTuple):
     picture: np.ndarray
-    origin: np.ndarray  # at each low pixel, as `AlignedReference.origin`
+    provenance: np.ndarray  # at each low pixel
     places: np.ndarray  # of the low pixels, in the source
 
 
 class Source:
     """A sharp picture. A flow into it leads to where it lies over its own low frame."""
 
-    def __init__(self, prepared: AlignedReference, backend: Backend, coarse: Flow) -> None:
-        self.prepared = replace(prepared, tensors=None)
+    def __init__(self, reference: AlignedReference, backend: Backend, coarse: Flow) -> None:
+        self.reference = replace(reference)  # a copy, so that `Sources` does not keep its key alive
         self._backend, self._coarse = backend, coarse
         self._last_flow: tuple[CameraFrame, np.ndarray] | None = None
-        self._low_size = width, height = size_of(prepared.low.grey)
+        self._low_size = width, height = size_of(reference.low.grey)
         self._size = CELL * width, CELL * height
-        self._to_laid = resize_matrix(self._low_size, self._size) @ prepared.to_low
+        self._to_laid = resize_matrix(self._low_size, self._size) @ reference.to_low
         self.motions: WeakKeyDictionary[Source, np.ndarray] = WeakKeyDictionary()
 
     @cached_property
-    def _origin(self) -> np.ndarray:
-        return self.prepared.each_origin()
+    def _provenance(self) -> np.ndarray:
+        pixels = self.reference.pixels
+        return (
+            np.full(pixels.sharp.shape[:2], SEEN, np.uint8)
+            if pixels.provenance is None
+            else pixels.provenance
+        )
 
     @cached_property
     def grey(self) -> np.ndarray:
         """Over the enlarged low frame, so that the flow meets no false edge."""
-        sharp, low = cv2.cvtColor(self.prepared.sharp, cv2.COLOR_BGR2GRAY), self.prepared.low
-        whole = size_of(sharp) == self._size and self.prepared.origin is None
+        sharp, low = self.reference.pixels.grey, self.reference.low
+        whole = size_of(sharp) == self._size and self.reference.pixels.provenance is None
         if whole and np.allclose(self._to_laid, np.eye(3)):
             return sharp
         under = cv2.resize(low.grey, self._size, interpolation=cv2.INTER_CUBIC)
         reach = cv2.warpPerspective(
-            self._origin, self._to_laid, self._size, None, cv2.INTER_NEAREST
+            self._provenance, self._to_laid, self._size, None, cv2.INTER_NEAREST
         )
-        return cv2.copyTo(lay(sharp, self.prepared.to_low, self._low_size), reach, under)
+        return cv2.copyTo(lay(sharp, self.reference.to_low, self._low_size), reach, under)
 
     @cached_property
     def _soft(self) -> np.ndarray:
-        return to_grey(self.prepared.soft)[None, None]
+        return to_grey(self.reference.pixels.blurred)[None, None]
 
     def flow_from(self, low: CameraFrame) -> np.ndarray:
         """At the low frame's size. The base and the candidates both ask for it."""
@@ -70,13 +77,10 @@ class Source:
         inputs = {
             "low_grey": to_grey(low.image)[None, None],
             "soft": self._soft,
-            "flow": self._coarse(low.grey, self.prepared.view)[None],
-            "homography": self.prepared.lookup,
+            "flow": self._coarse(low.grey, self.reference.view)[None],
+            "homography": self.reference.to_grid,
         }
-        flow = self._backend.run("locate", inputs)["refined"][0]
-        if not np.isfinite(flow).all():
-            raise FloatingPointError
-        return flow
+        return run_graph(self._backend, "locate", inputs, check="refined")["refined"][0]
 
     def full_flow_from(self, low: CameraFrame) -> np.ndarray:
         return cv2.resize(CELL * self.flow_from(low), self._size)
@@ -85,8 +89,8 @@ class Source:
         laid = pixel_places(self._size) + flow
         places = cv2.perspectiveTransform(laid, np.linalg.inv(self._to_laid))
         middles = cv2.resize(places, self._low_size)
-        origin = cv2.remap(self._origin, middles, None, cv2.INTER_NEAREST)  # type: ignore[call-overload]
-        return Candidate(sample(self.prepared.sharp, places, how), origin, middles)
+        provenance = cv2.remap(self._provenance, middles, None, cv2.INTER_NEAREST)  # type: ignore[call-overload]
+        return Candidate(sample(self.reference.pixels.sharp, places, how), provenance, middles)
 
 
 class Sources:
@@ -97,10 +101,10 @@ class Sources:
         self._known: WeakKeyDictionary[AlignedReference, Source] = WeakKeyDictionary()
         backend.warm("locate")
 
-    def of(self, prepared: AlignedReference) -> Source:
-        if prepared not in self._known:
-            self._known[prepared] = Source(prepared, self._backend, self._coarse)
-        return self._known[prepared]
+    def of(self, reference: AlignedReference) -> Source:
+        if reference not in self._known:
+            self._known[reference] = Source(reference, self._backend, self._coarse)
+        return self._known[reference]
 
-    def flow_into(self, prepared: AlignedReference, low: CameraFrame) -> np.ndarray:
-        return self.of(prepared).flow_from(low)
+    def flow_into(self, low: CameraFrame, reference: AlignedReference) -> np.ndarray:
+        return self.of(reference).flow_from(low).transpose(2, 0, 1)

@@ -1,7 +1,4 @@
-"""What a stage after `lite` reads, for a whole frame and for one tile of it.
-
-Every input is h x w x C at the low frame's size; a full-size picture comes as cells.
-"""
+"""What a stage after `lite` reads, for a whole frame and for one tile of it. See `core.ports`."""
 
 from __future__ import annotations
 
@@ -12,22 +9,10 @@ import numpy as np
 
 from hstr_ros.core.images import Size, resize_matrix
 from hstr_ros.core.optics import CELL
+from hstr_ros.core.ports import CELLS, STAGE
 from hstr_ros.core.tiles import Box
 
 Planes = Dict[str, np.ndarray]
-
-TILE, MARGIN = 96, 12  # low pixels. `geometry`'s matching is quadratic, but only in a tile's area.
-CELLS = 3 * CELL * CELL
-
-
-def is_tiled(graph: str) -> bool:
-    return graph.startswith("refine")
-
-
-def size_for(graph: str, low_size: Size) -> Size:
-    """The size at which any model's graph runs, for low frames of `low_size`."""
-    width, height = low_size
-    return (min(width, TILE), min(height, TILE)) if is_tiled(graph) else low_size
 
 
 def to_cells(image: np.ndarray) -> np.ndarray:
@@ -54,7 +39,7 @@ def lay(image: np.ndarray, to_low: np.ndarray, low_size: Size) -> np.ndarray:
 class Inputs:
     """A frame's planes, from which tiles are cut."""
 
-    graph = "refine"
+    graph = STAGE
 
     def __init__(self, planes: Planes, blur: float) -> None:
         self.planes, self.blur = planes, blur

@@ -2,100 +2,62 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
-from dataclasses import replace
-from typing import Sequence
+from abc import abstractmethod
 
 import cv2
 import numpy as np
 
 from hstr_ros.backends import Backend
-from hstr_ros.core.frames import CameraFrame, History
-from hstr_ros.core.homography import translation
 from hstr_ros.core.images import size_of
 from hstr_ros.core.optics import CELL
+from hstr_ros.core.ports import MARGIN, TILE
 from hstr_ros.core.tiles import cut
-from hstr_ros.fusion.backdrop import Backdrop
-from hstr_ros.fusion.reference import AlignedReference
-from hstr_ros.fusion.trust import MIN_COVERAGE
+from hstr_ros.kernels import composite
+from hstr_ros.runners import consistency
+from hstr_ros.runners.base import FrameInputs, RecurrentState, Result, Runner, run_graph
 from hstr_ros.runners.lite import FlowInto, LiteRunner
-from hstr_ros.runners.stage import MARGIN, TILE, Inputs
-
-# Past this many low pixels the base too runs in tiles, as it takes 3 kB for each.
-_WHOLE, _BASE_TILE, _BASE_MARGIN = 640 * 480, 320, 24
+from hstr_ros.runners.stage import Inputs
 
 
-class StagedRunner(ABC):
+class StagedRunner(Runner):
     carry_every = 1e-3  # on every frame
     base_sees_references = True
 
     def __init__(self, backend: Backend, scale: int, flow_into: FlowInto | None = None) -> None:
-        self.backend, self._scale = backend, scale
+        super().__init__(backend, scale)
         self._base = LiteRunner(backend, scale, flow_into)
 
-    def fuse(
-        self, low: CameraFrame, sides: Sequence[AlignedReference], blur: float, history: History
-    ) -> tuple[np.ndarray, float]:
-        """The picture and its coverage, from no reference, one or two (the nearer first)."""
-        base, coverage = self._run_base(low, sides, blur, history)
-        if sides and coverage < MIN_COVERAGE:  # the Fuser will ask again, without them
-            return base, coverage
-        if sides and not self.base_sees_references:
-            base, _ = self._run_base(low, [], blur, history)
-        self._last = base, blur
+    def fuse(self, inputs: FrameInputs) -> Result:
+        inputs = inputs._replace(effort=1)
+        result = self._base.fuse(inputs)
+        base, low = result.picture, inputs.low
+        if result.confidence is None:
+            inputs = inputs._replace(sides=())
+        elif not self.base_sees_references:
+            base = self._base.fuse(inputs._replace(sides=())).picture
         width, height = size_of(low.image)
         full = cv2.resize(base, (CELL * width, CELL * height), interpolation=cv2.INTER_CUBIC)
-        picture = self._correct(full, low, sides, blur, history)
+        picture = self._correct(full, inputs)
         if picture.shape != base.shape:  # only the change is resampled, and the base stays sharp
             change = cv2.subtract(picture, full, dtype=cv2.CV_16S)
             change = cv2.resize(change, size_of(base), interpolation=cv2.INTER_AREA)
             picture = cv2.add(base, change, dtype=cv2.CV_8U)
-        return picture, coverage
+        if result.changed is not None:  # the stage must not bring back what the base left out
+            picture = composite.blend(picture, base, result.changed)
+        return result._replace(picture=consistency.back_project(picture, low, inputs.blur, None))
+
+    def state(self) -> RecurrentState | None:
+        """The base's own picture, since the base is what takes it, and learned on no other."""
+        return self._base.state()
 
     @abstractmethod
-    def _correct(
-        self,
-        base: np.ndarray,
-        low: CameraFrame,
-        sides: Sequence[AlignedReference],
-        blur: float,
-        history: History,
-    ) -> np.ndarray:
+    def _correct(self, base: np.ndarray, inputs: FrameInputs) -> np.ndarray:
         """A better picture than `base`. Both are `CELL` times the low frame's size."""
-
-    def backdrop(self, picture: np.ndarray, low: CameraFrame) -> Backdrop:
-        """The base is what takes it, and knows only its own kind."""
-        base, blur = self._last
-        return Backdrop(base, low, lambda: self._run_base(low, [], blur, History())[0])
-
-    def _run_base(
-        self, low: CameraFrame, sides: Sequence[AlignedReference], blur: float, history: History
-    ) -> tuple[np.ndarray, float]:
-        if low.grey.size <= _WHOLE:
-            return self._base.fuse(low, sides, blur, history)
-        (width, height), scale, coverage = size_of(low.image), self._scale, 0.0
-        picture = np.empty((scale * height, scale * width, 3), np.uint8)
-        for tile in cut((width, height), _BASE_TILE, _BASE_MARGIN):
-            box = tile.box
-            part = CameraFrame(box.of(low.image).copy(), box.of(low.grey).copy(), low.stamp)
-            shift = translation(-box.x, -box.y)
-            moved = [
-                side.moved(shift, replace(part, grey=box.of(side.low.grey).copy()))
-                for side in sides
-            ]
-            result, share = self._base.fuse(part, moved, blur, history)
-            for side, each in zip(sides, moved):
-                side.tensors = each.tensors
-            tile.paste(result, picture, scale)
-            coverage += tile.share(share, sides[0].inside) if sides else 0
-        return picture, coverage
 
     def _refine(self, inputs: Inputs) -> np.ndarray:
         width, height = size_of(inputs.planes["low"])
         picture = np.empty((CELL * height, CELL * width, 3), np.uint8)
         for tile in cut((width, height), TILE, MARGIN):
-            outputs = self.backend.run(inputs.graph, inputs.crop(tile.box))
-            if not np.isfinite(outputs["level"]).all():
-                raise FloatingPointError
+            outputs = run_graph(self.backend, inputs.graph, inputs.crop(tile.box), check="level")
             tile.paste(outputs["image"][0], picture, CELL)
         return picture

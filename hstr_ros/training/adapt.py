@@ -12,16 +12,17 @@ from typing import Any, Callable, NamedTuple, Sequence
 import numpy as np
 from tqdm import tqdm
 
+from hstr_ros.backends.recorder import Recorder
 from hstr_ros.core.images import size_of
 from hstr_ros.core.weights import Weights
-from hstr_ros.evaluation.flight.pairing import Step
-from hstr_ros.evaluation.flight.streams import Alone, Exam, play
+from hstr_ros.evaluation.flight.pairing import PairedPicture
+from hstr_ros.evaluation.flight.streams import HoldOutStream, NoReferenceStream, play
 from hstr_ros.evaluation.metrics import psnr
 from hstr_ros.fusion.fuser import Fuser
 from hstr_ros.fusion.rig import Rig
 from hstr_ros.networks import from_weights
 from hstr_ros.recordings.recording import Recording
-from hstr_ros.training.adapt_flight import Flight
+from hstr_ros.training.adapt_flight import BagPass
 from hstr_ros.training.adapt_lessons import GeometryLesson, Lesson, LiteLesson, StageLesson
 from hstr_ros.training.ranges import with_ranges
 from hstr_ros.training.recipe import Recipe
@@ -76,11 +77,12 @@ def adapt(
         parts = [(network.base, LiteLesson, recipe), (network, _STAGES[weights.model], stage)]
 
     new, end, steps = weights, math.inf, 0
-    judged: list[Step] = []
+    judged: list[PairedPicture] = []
     for number, (module, kind, recipe) in enumerate(parts, 1):
         lesson, started = kind(copy.deepcopy(module).eval(), recipe), time.monotonic()
         fuser, loading = new_fuser(new, None), time.monotonic() - started
-        flight = Flight(recording, READING * seconds / len(parts))
+        fuser.backend = Recorder(fuser.backend)
+        flight = BagPass(recording, READING * seconds / len(parts))
         rig, end = flight.teach(fuser, lesson, end), flight.end
         if not judged:
             judged = flight.judging_part(JUDGING * seconds / (3 * flight.pace))
@@ -98,7 +100,9 @@ def adapt(
 
 def _train(module: Any, lesson: Lesson, deadline: float) -> int:
     """The rate's schedule is stretched so as to end at the deadline. Returns the steps taken."""
-    with join_team() as team, tqdm(desc="training", leave=False, unit="step") as progress:
+    with join_team() as team, tqdm(
+        desc="training", leave=False, disable=None, unit="step"
+    ) as progress:
         trainer, start = Trainer(module, lesson.recipe, team), time.monotonic()
         for count in itertools.count(1):
             trainer.learn(lesson.loss, lesson.batch())
@@ -115,13 +119,13 @@ def _train(module: Any, lesson: Lesson, deadline: float) -> int:
 
 
 def _judge(
-    steps: Sequence[Step], weights: Sequence[Weights], new_fuser: NewFuser, rig: Rig
+    steps: Sequence[PairedPicture], weights: Sequence[Weights], new_fuser: NewFuser, rig: Rig
 ) -> tuple[Score, Score, int]:
     """Fly the steps with each of two sets of weights, with references and without."""
     scores = []
     for each in weights:
         fuser = new_fuser(each, rig)
-        for kind in Exam, Alone:
+        for kind in HoldOutStream, NoReferenceStream:
             fuser.reset()
             values = [
                 psnr(frame.image, image, mask)

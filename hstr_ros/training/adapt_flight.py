@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import math
 import time
-from typing import Any, Iterator, Mapping
+from typing import Iterator, cast
 
 import numpy as np
 from tqdm import tqdm
 
+from hstr_ros.backends.recorder import Recorder
 from hstr_ros.errors import HstrError
-from hstr_ros.evaluation.flight.pairing import Pairing, Step
-from hstr_ros.evaluation.flight.streams import Exam, play
+from hstr_ros.evaluation.flight.pairing import PairedPicture, ReferencePairing
+from hstr_ros.evaluation.flight.streams import HoldOutStream, play
 from hstr_ros.fusion.fuser import Fuser
 from hstr_ros.fusion.pipeline import Picture
 from hstr_ros.fusion.rig import Rig
@@ -26,23 +27,27 @@ MAX_JUDGED_BYTES = 2**28
 _EXCERPT = 24  # references in a row from each camera: enough to tell the clocks' offset
 
 
-class Flight:
+class BagPass:
     """Reads for about `seconds`. Of a bag too long for that, it takes excerpts from all along."""
 
     def __init__(self, recording: Recording, seconds: float) -> None:
         self._recording, self._seconds, self._start = recording, seconds, time.monotonic()
         self._count = max(recording.bag.counts[recording.low], 1)
-        self._pairing = Pairing(1 / recording.rate(), self._count)
+        self._pairing = ReferencePairing(1 / recording.rate(), self._count)
         self._steps = self._pairing.steps(self._excerpts())
         self._boundary = math.inf  # the arrival at which the judging part starts
-        self._judged: list[Step] = []
+        self._judged: list[PairedPicture] = []
         self.end = 0.0  # seconds into the bag, before which lies all that was learned from
         self.pace = 0.0  # seconds that a low frame took
 
     def teach(self, fuser: Fuser, lesson: Lesson, end: float = math.inf) -> Rig:
-        """Give the lesson each held-out frame of the first part, as the Fuser fed it."""
-        calls, estimates, last = _listen(fuser), Reservoir(np.random.default_rng(0)), None
-        exam, frames, seconds = Exam(fuser), 0, 0.0
+        """Give the lesson each held-out frame of the first part, as the Fuser fed its Recorder."""
+        calls, estimates, last = (
+            cast(Recorder, fuser.backend).calls,
+            Reservoir(np.random.default_rng(0)),
+            None,
+        )
+        exam, frames, seconds = HoldOutStream(fuser), 0, 0.0
         for step, (frame,) in play(self._first_part(lesson, end), [exam]):
             frames, seconds = frames + 1, seconds + exam.seconds
             for truth in step.truths:
@@ -56,7 +61,7 @@ class Flight:
         self.pace = seconds / frames
         return steady_rig(estimates, last)
 
-    def judging_part(self, frames: float) -> list[Step]:
+    def judging_part(self, frames: float) -> list[PairedPicture]:
         """The steps that follow the first part: about `frames` low frames, as memory allows."""
         steps, size, truths = self._judged, 0, sum(bool(each.truths) for each in self._judged)
         for step in self._steps:
@@ -73,7 +78,7 @@ class Flight:
             raise self._too_few("last quarter")
         return steps
 
-    def _first_part(self, lesson: Lesson, end: float) -> Iterator[Step]:
+    def _first_part(self, lesson: Lesson, end: float) -> Iterator[PairedPicture]:
         for step in self._steps:
             # A bag can be too long even to skim.
             late = self._spent() > 1.5 and lesson.frames > 2 * MIN_FRAMES
@@ -85,7 +90,9 @@ class Flight:
 
     def _excerpts(self) -> Iterator[Picture]:
         lows, run, excerpt = 0, 0, _EXCERPT * len(self._recording.references)
-        with tqdm(desc="reading", total=self._count, leave=False, unit="frame") as progress:
+        with tqdm(
+            desc="reading", total=self._count, leave=False, disable=None, unit="frame"
+        ) as progress:
             for picture in self._recording.pictures():
                 share = lows / (LEARNED * self._count)
                 if share >= 1:
@@ -108,18 +115,3 @@ class Flight:
             + f" (left out: {', '.join(causes)})" * bool(causes)
             + ": record several seconds over textured ground, and try `hstr check` on the bag"
         )
-
-
-def _listen(fuser: Fuser) -> list[tuple[str, Mapping[str, np.ndarray]]]:
-    """A list that gains each graph that the Fuser runs, with its inputs."""
-    calls: list[tuple[str, Mapping[str, np.ndarray]]] = []
-    run, fetch = fuser.backend.run, fuser.backend.fetch
-
-    def record(graph: str, inputs: Mapping[str, Any], keep: bool = False) -> dict[str, Any]:
-        if not keep:
-            arrays = {n: x if isinstance(x, np.ndarray) else fetch(x) for n, x in inputs.items()}
-            calls.append((graph, arrays))
-        return run(graph, inputs, keep)
-
-    fuser.backend.run = record  # type: ignore[method-assign]
-    return calls

@@ -19,12 +19,13 @@ from torch import Tensor, nn
 
 from hstr_ros.core.images import Size, Window, size_of
 from hstr_ros.core.optics import CELL, reduce
+from hstr_ros.core.ports import MARGIN, TILE, is_stage
 from hstr_ros.core.tiles import Box, cut
 from hstr_ros.evaluation.holdout import Truth
-from hstr_ros.networks.lite_alignment import UNIT, Aligned, planes
-from hstr_ros.networks.sampling import to_cells
+from hstr_ros.networks.lite import Aligned
+from hstr_ros.networks.sampling import UNIT, planes, to_cells
 from hstr_ros.runners.geometry_inputs import CAMERAS, GeometryInputs
-from hstr_ros.runners.stage import MARGIN, TILE, Inputs, is_tiled
+from hstr_ros.runners.stage import Inputs
 from hstr_ros.training.adapt_camera import MeasuredCamera, Reservoir, Studies, film
 from hstr_ros.training.geometry_losses import adaptation_loss
 from hstr_ros.training.geometry_task import GeometryTask
@@ -176,7 +177,7 @@ class StageLesson(Lesson):
         self, calls: Calls, truth: np.ndarray, usable: np.ndarray
     ) -> Iterator[tuple[Any, int]]:
         tiles = cut(size_of(usable), TILE, MARGIN)
-        given = [inputs for graph, inputs in calls if is_tiled(graph)][-len(tiles) :]
+        given = [inputs for graph, inputs in calls if is_stage(graph)][-len(tiles) :]
         useful = [pair for pair in zip(tiles, given) if pair[0].box.of(usable).any()]
         for number in self._rng.permutation(len(useful))[:_PIECES]:
             (box, _), inputs = useful[number]

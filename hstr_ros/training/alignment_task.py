@@ -12,11 +12,10 @@ from torch import Tensor, nn
 from hstr_ros.core import optics
 from hstr_ros.core.images import size_of, to_unit_square
 from hstr_ros.core.optics import CELL
-from hstr_ros.networks.lite_alignment import UNIT, project
-from hstr_ros.networks.sampling import pixel_grid
+from hstr_ros.networks.alignment import project
+from hstr_ros.networks.sampling import UNIT, pixel_grid
 from hstr_ros.runners.fine_flow import to_grey
-from hstr_ros.training import cameras
-from hstr_ros.training.lite_task import Batch, LiteTask
+from hstr_ros.training.lite_task import Batch, LiteTask, Pictures
 
 _USES = 16  # of a scene, mirrored four ways
 _BLOCK = 4 * CELL  # output pixels; as much at the edge is left out, since ground enters there
@@ -28,20 +27,15 @@ class AlignmentTask(LiteTask):
 
     def _scenes(self) -> Iterator[Batch]:
         while True:
-            yield self._between_references()
+            yield self._scene(self._between_references())
 
-    def _scene(
-        self,
-        truth: np.ndarray,
-        camera: cameras.LowCamera,
-        sharp: Sequence[np.ndarray],
-        first_origin: int,
-        lone: np.ndarray,
-    ) -> Batch:
-        low, soft, flow = self._pictured(truth, camera, sharp)
+    def _scene(self, pictures: Pictures) -> Batch:
+        (low, references), (truth, camera, sharp) = pictures.filmed(), pictures[:3]
+        soft = [reference.pixels.blurred for reference in references]
+        flow = torch.from_numpy(np.stack([self._flow(low, each, 0) for each in references]))
         truths = _greys([truth, optics.soften(truth, camera.blur)]).half()
         return {
-            "low_grey": _greys([low]).expand(2, -1, -1, -1),
+            "low_grey": _greys([low.image]).expand(2, -1, -1, -1),
             "soft": _greys(soft).half(),
             "flow": flow,
             "detail": (_greys(sharp) - _greys(soft)).half(),

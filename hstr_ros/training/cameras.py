@@ -9,13 +9,13 @@ import numpy as np
 
 from hstr_ros.core import optics
 from hstr_ros.core.colour import saturate
-from hstr_ros.core.images import size_of
+from hstr_ros.core.images import is_grey, size_of
 from hstr_ros.training.scenes import Random, jpeg, log_uniform, smooth_noise
 
 
-def expose(rng: Random, light: np.ndarray, noise: float) -> np.ndarray:
+def expose(rng: Random, light: np.ndarray, noise: float, channels: int = 3) -> np.ndarray:
     if noise:
-        light = light + noise * rng.standard_normal(light.shape, np.float32)
+        light = light + noise * rng.standard_normal((*light.shape[:2], channels), np.float32)
     return np.rint(light).clip(0, 255).astype(np.uint8)
 
 
@@ -29,6 +29,7 @@ def grade(rng: Random, frames: list[np.ndarray]) -> list[np.ndarray]:
         table = (255 * curve).round().clip(0, 255).astype(np.uint8)[None]
         frames = [cv2.LUT(frame, table) for frame in frames]
     order = rng.permutation(3) if rng.random() < 0.3 else np.arange(3)
+    order = order if rng.random() < 0.94 else np.ones(3, int)  # grey
     rows, columns = rng.choice([-1, 1], 2)
     return [frame[::rows, ::columns].take(order, axis=2) for frame in frames]
 
@@ -62,6 +63,7 @@ class LowCamera:
             noises = 0, rng.uniform(0.5, 2.5), log_uniform(rng, 2.5, 14)
             self._noise = rng.choice(noises, p=[0.18, 0.68, 0.14])
             self._quality = rng.uniform(60, 98) if rng.random() < 0.15 else 0
+        self._channels = 1 if rng.random() < 0.3 else 3  # of its noise
         # As the Fuser would estimate it, which it cannot before the first reference.
         self.blur = max(0, self._blur * rng.normal(1, 0.07) + rng.normal(0, 0.09))
         self.blur *= rng.random() > 0.04
@@ -69,7 +71,8 @@ class LowCamera:
     def __call__(self, truth: np.ndarray) -> np.ndarray:
         if self._blur and self._rng.random() < 0.02:
             truth = motion_blur(self._rng, truth)
-        low = expose(self._rng, optics.reduce(truth, self._blur), self._noise)
+        channels = 1 if is_grey(truth) else self._channels
+        low = expose(self._rng, optics.reduce(truth, self._blur), self._noise, channels)
         return jpeg(low, self._quality) if self._quality else low
 
 
@@ -83,8 +86,16 @@ def reference_camera(rng: Random, frames: list[np.ndarray], ideal: bool) -> list
     noise = 0 if ideal else rng.choice([0, 1, 2, 5], p=[0.2, 0.5, 0.22, 0.08])
     quality = rng.uniform(50, 97) if not ideal and rng.random() < 0.2 else 0
     saturation = rng.uniform(0, 1.4) if not ideal and rng.random() < 0.1 else 1
+    focus = log_uniform(rng, 0.4, 1.6) if not ideal and rng.random() < 0.3 else 0
+    sharpening = rng.uniform(0.2, 1) if not ideal and rng.random() < 0.12 else 0
+    grey = is_grey(frames[0]) or rng.random() < 0.03
     result = []
     for frame in frames:
+        if focus:
+            frame = cv2.GaussianBlur(frame, (0, 0), focus)
+        if sharpening:
+            surround = cv2.GaussianBlur(frame, (0, 0), 1)
+            frame = cv2.addWeighted(frame, 1 + sharpening, surround, -sharpening, 0)
         if rng.random() < 0.04:
             frame = motion_blur(rng, frame)
         elif rng.random() < 0.02:
@@ -101,5 +112,6 @@ def reference_camera(rng: Random, frames: list[np.ndarray], ideal: bool) -> list
             shading = 1 + error * smooth_noise(rng, size, 200, 1)[..., None]
             gain = rng.normal(1, error / 2, 3).astype(np.float32)
             frame = expose(rng, frame * shading * gain, noise)
+        frame = saturate(frame, 0) if grey else frame
         result.append(jpeg(frame, quality) if quality else frame)
     return result

@@ -12,8 +12,7 @@ from torch import Tensor
 
 from hstr_ros.core.optics import CELL, spread
 from hstr_ros.networks.geometry_matching import encode, patches
-from hstr_ros.networks.lite_alignment import UNIT
-from hstr_ros.networks.sampling import constant, pixel_grid
+from hstr_ros.networks.sampling import UNIT, constant, pixel_grid
 
 # The paper gives neither. Squared distances between patches run from 0 to 4.
 MARGIN, NEAR = 0.5, 2

@@ -17,15 +17,15 @@ from hstr_ros.recordings.datasets import Frames
 from hstr_ros.registration import register
 from hstr_ros.runners.stage import lay, to_cells
 from hstr_ros.training import cameras
+from hstr_ros.training.rollout import Sample
 from hstr_ros.training.scenes import Random, add_lone_objects, window
-from hstr_ros.training.studio import Shot, Take
 
 _WINDOWS = 8  # from each real picture, which takes long to read and register
 
 
 def simulated(
     rng: Random, film: Sequence[np.ndarray], third: bool, low_camera: cameras.NewLowCamera
-) -> Iterator[Shot]:
+) -> Iterator[Sample]:
     """Film true frames with a low camera and a narrow one. `third` adds a sharper one within."""
     size = size_of(film[0])
     ideal, whole = rng.random() < 0.25, Box(0, 0, *size)
@@ -49,9 +49,9 @@ def simulated(
             image = cv2.resize(box.of(image), own, interpolation=cv2.INTER_AREA)
             homography = to_low @ translation(box.x, box.y) @ resize_matrix(own, box[2:])
             image = cameras.reference_camera(rng, [image], ideal)[0]
-            references.append(Take(image, homography, index))
+            references.append(SampleReference(image, homography, index))
         targets = {"truth": to_cells(frames[0]), "lone": lone[1::CELL, 1::CELL, None].copy()}
-        yield Shot(camera(frames[0]), index, references, targets)
+        yield Sample(camera(frames[0]), index, references, targets)
 
 
 @lru_cache(maxsize=4096)
@@ -61,7 +61,7 @@ def _homographies(clip: Frames) -> list[np.ndarray | None]:
     return [each.homography if each else None for each in found]
 
 
-def real(rng: Random, clip: Frames, size: Size, count: int, reduced: bool) -> Iterator[Shot]:
+def real(rng: Random, clip: Frames, size: Size, count: int, reduced: bool) -> Iterator[Sample]:
     """Windows of `size` low pixels on one moment of a wide camera and `count` narrow ones.
 
     With `reduced`, the cameras are made `CELL` times smaller, and the wide one is the truth.
@@ -95,8 +95,8 @@ def real(rng: Random, clip: Frames, size: Size, count: int, reduced: bool) -> It
             image, moved = fit_to_output(image, shift @ matrix, size, CELL)
             targets["texture"] = to_cells(lay(image, shift @ matrix @ np.linalg.inv(moved), size))
             targets["texture_valid"] = box.of(reach)[..., None].astype(np.float32)
-        references = [Take(image, shift @ matrix, 0) for image, matrix in seen]
-        yield Shot(box.of(low), 0, references, targets)
+        references = [SampleReference(image, shift @ matrix, 0) for image, matrix in seen]
+        yield Sample(box.of(low), 0, references, targets)
 
 
 def _reduce(image: np.ndarray, matrix: np.ndarray, step: int) -> tuple[np.ndarray, np.ndarray]:

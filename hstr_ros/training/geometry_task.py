@@ -9,19 +9,19 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from hstr_ros.core.optics import CELL
+from hstr_ros.core.ports import TILE
 from hstr_ros.errors import HstrError
 from hstr_ros.networks.hstrnet_stages import sample
-from hstr_ros.networks.lite_alignment import UNIT, planes
-from hstr_ros.networks.sampling import pixel_grid
+from hstr_ros.networks.sampling import UNIT, pixel_grid, planes
 from hstr_ros.recordings.datasets import Frames
 from hstr_ros.runners.geometry_inputs import CAMERAS, GeometryInputs
-from hstr_ros.runners.stage import TILE, Inputs, Planes
+from hstr_ros.runners.stage import Inputs, Planes
 from hstr_ros.training import cameras, geometry_scenes, scenes
 from hstr_ros.training import geometry_losses as losses
 from hstr_ros.training.lite_task import Batch, psnr_loss
 from hstr_ros.training.recipe import ADAPTATION, THIRD_CAMERA, TWO_CAMERAS
+from hstr_ros.training.rollout import Rollout, Sample
 from hstr_ros.training.stage_task import StageTask, picture
-from hstr_ros.training.studio import Shot, Studio
 
 _PATIENCE = 200  # flights in a row that give a stage nothing to learn from
 
@@ -33,7 +33,7 @@ class GeometryTask(StageTask):
     def _real(self) -> list[Frames]:
         return [c for c in self.footage.videos if isinstance(c, Frames) and c.narrow]
 
-    def _flights(self) -> Iterator[Iterator[Shot]]:
+    def _flights(self) -> Iterator[Iterator[Sample]]:
         rng, footage, stage = self.rng, self.footage, self.recipe.stage
         low_size = min(TILE, 24 + 9 * self._side // 4), min(TILE, 16 + 3 * self._side // 2)
         size = CELL * low_size[0], CELL * low_size[1]
@@ -56,10 +56,10 @@ class GeometryTask(StageTask):
             yield geometry_scenes.simulated(rng, film, stage != TWO_CAMERAS, self._low_camera)
 
     def _scenes(self) -> Iterator[Inputs]:
-        studio, idle = Studio(self.latest, recurrent=False), 0
+        rollout, idle = Rollout(self.latest, recurrent=False), 0
         least = {TWO_CAMERAS: 0, THIRD_CAMERA: 2, ADAPTATION: 1}[self.recipe.stage]  # cameras
         for flight in self._flights():
-            frames = (GeometryInputs(_textured(made), blur) for made, blur in studio.play(flight))
+            frames = (GeometryInputs(_textured(made), blur) for made, blur in rollout.play(flight))
             found = [each for each in frames if len(each.reaches) >= least]
             idle = 0 if found else idle + 1
             if idle == _PATIENCE:

@@ -11,12 +11,13 @@ import torch
 from hstr_ros.core.homography import translation
 from hstr_ros.core.images import resize_matrix, size_of
 from hstr_ros.core.optics import CELL
+from hstr_ros.core.ports import TILE
 from hstr_ros.core.tiles import Box
-from hstr_ros.runners.stage import TILE, Inputs, flip, to_cells
+from hstr_ros.runners.stage import Inputs, flip, to_cells
 from hstr_ros.training import cameras, scenes
 from hstr_ros.training.lite_task import Batch
+from hstr_ros.training.rollout import Rollout, Sample
 from hstr_ros.training.stage_task import StageTask
-from hstr_ros.training.studio import Shot, Studio, Take
 
 
 class LargeTask(StageTask):
@@ -31,7 +32,7 @@ class LargeTask(StageTask):
         }
 
     def _scenes(self) -> Iterator[Inputs]:
-        studio, rng = Studio(self.latest, recurrent=True), self.rng
+        rollout, rng = Rollout(self.latest, recurrent=True), self.rng
         while True:
             every = int(rng.choice([2, 4, 8, 16], p=[0.05, 0.7, 0.1, 0.15]))
             # One reference before the rest, so that there is a second from the start.
@@ -41,7 +42,7 @@ class LargeTask(StageTask):
                 film, alone = self._drift(times), rng.random() < 0.6
             else:
                 film, alone = self._film(times), rng.random() < 0.1
-            for planes, blur in studio.play(self._shots(film, times, every, alone)):
+            for planes, blur in rollout.play(self._shots(film, times, every, alone)):
                 if planes.pop("wanted"):
                     yield Inputs(planes, blur)
 
@@ -69,7 +70,7 @@ class LargeTask(StageTask):
 
     def _shots(
         self, film: list[np.ndarray], times: list[int], every: int, alone: bool
-    ) -> Iterator[Shot]:
+    ) -> Iterator[Sample]:
         rng, size = self.rng, size_of(film[0])
         ideal, box = rng.random() < 0.6, Box(0, 0, *size)
         if rng.random() < 0.12:
@@ -98,7 +99,7 @@ class LargeTask(StageTask):
             film[start:] = [frame[::-1, ::-1].copy() for frame in film[start:]]
         for index, time in enumerate(times):
             due = [taken for taken in references if taken + delay <= time][:1]
-            takes = [Take(references.pop(taken), to_low, taken) for taken in due]
+            takes = [SampleReference(references.pop(taken), to_low, taken) for taken in due]
             # An object that has gone lingers in the references and in the last output.
             lone = np.logical_or.reduce(
                 [each for n, each in enumerate(lones[: index + 1]) if n >= index - every]
@@ -109,4 +110,4 @@ class LargeTask(StageTask):
                 # A frame at its reference's own moment teaches little.
                 "wanted": np.array(time not in due or rng.random() < 0.25),
             }
-            yield Shot(camera(film[index]), time, takes, targets)
+            yield Sample(camera(film[index]), time, takes, targets)

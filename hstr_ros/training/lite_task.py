@@ -4,23 +4,23 @@ from __future__ import annotations
 
 from collections import deque
 from functools import cached_property
-from typing import Dict, Iterator, Sequence
+from typing import Dict, Iterator, NamedTuple, Sequence
 
-import cv2
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from hstr_ros.core import optics
 from hstr_ros.core.coverage import CARRIED, SEEN
-from hstr_ros.core.flow import Flow
-from hstr_ros.core.images import size_of, to_unit_square
+from hstr_ros.core.frames import CameraFrame
+from hstr_ros.core.images import resize_matrix, size_of
 from hstr_ros.core.optics import CELL
 from hstr_ros.fusion.models import find_weights
 from hstr_ros.networks import from_weights
-from hstr_ros.networks.lite_alignment import UNIT, Aligned, align, planes, prepare
-from hstr_ros.networks.sampling import from_cells, to_cells
+from hstr_ros.networks.lite import Aligned, describe
+from hstr_ros.networks.sampling import UNIT, from_cells, planes, to_cells
+from hstr_ros.runners.reference import AlignedReference
+from hstr_ros.runners.trust import FlowFinder, side_inputs, warp_onto
 from hstr_ros.training import cameras, scenes
 from hstr_ros.training.footage import Footage
 from hstr_ros.training.recipe import Recipe
@@ -40,6 +40,21 @@ def psnr_loss(error: Tensor, lone: Tensor) -> Tensor:
     return (fine.mean((1, 2, 3)) + 40 * coarse.mean((1, 2, 3)) + _FLOOR).log().mean()
 
 
+class Pictures(NamedTuple):
+    truth: np.ndarray
+    camera: cameras.LowCamera
+    references: Sequence[np.ndarray]
+    first_provenance: int  # SEEN or CARRIED
+    lone: np.ndarray  # true around what only one camera sees
+
+    def filmed(self) -> tuple[CameraFrame, list[AlignedReference]]:
+        low, blur = CameraFrame.of(self.camera(self.truth), 0), self.camera.blur
+        to_low = resize_matrix(size_of(self.truth), size_of(low.image))
+        masks = np.full(self.lone.shape, self.first_provenance, np.uint8), None
+        pairs = zip(self.references, masks)
+        return low, [AlignedReference.of(image, 0, to_low, low, blur, x) for image, x in pairs]
+
+
 class LiteTask:
     def __init__(
         self,
@@ -53,7 +68,7 @@ class LiteTask:
         self.rng = np.random.default_rng(seed)
         self._side = recipe.crop // CELL
         self._size = CELL * (self._side + 24), CELL * (self._side + 8)  # room for flow to work in
-        self._flow = Flow()
+        self._flow = FlowFinder()
         self._pool: deque[Batch] = deque(maxlen=pool)
         self._stream = self._scenes()
 
@@ -80,22 +95,27 @@ class LiteTask:
             frames[rng.integers(1, 3)] = scenes.crop(rng, [self.footage.still(rng)], self._size)[0]
         if rng.random() < 0.04:
             scenes.burn_in(rng, frames[1:] if rng.random() < 0.7 else frames[:1])
-        if rng.random() < 0.35:
+        if rng.random() < 0.1:
+            return scenes.change_signs(rng, frames)
+        if rng.random() < 0.3:
             return scenes.add_lone_objects(rng, frames)
         return np.zeros(frames[0].shape[:2], bool)
 
-    def _between_references(self) -> Batch:
+    def _between_references(self) -> Pictures:
         """A frame with a reference on either side of it, the nearer first."""
         rng = self.rng
         gap = int(rng.choice([2, 4, 8, 16], p=[0.1, 0.55, 0.15, 0.2]))
         before = int(rng.integers(1, gap))
         late = int(rng.integers(1, 7)) if rng.random() < 0.1 else 0  # 30 to 200 ms on its way
-        frames = self._film([0, *sorted([-before - late, gap - before], key=abs)])
+        times = [0, *sorted([-before - late, gap - before], key=abs)]
+        frames, ideal = self._film(times), rng.random() < 0.45
         if rng.random() < 0.04:  # the two shutters fired together
-            frames[1] = frames[0].copy()
-        lone, ideal = self._disturb(frames), rng.random() < 0.6
+            frames[1], times[1] = frames[0].copy(), 0
+        if not ideal and rng.random() < 0.5:
+            scenes.add_near_things(rng, frames, times, self.footage.still(rng))
+        lone = self._disturb(frames)
         references = cameras.reference_camera(rng, frames[1:], ideal)
-        return self._scene(frames[0], self._low_camera(rng, ideal), references, SEEN, lone)
+        return Pictures(frames[0], self._low_camera(rng, ideal), references, SEEN, lone)
 
     def _carrying(self) -> Iterator[Batch]:
         """Frames whose first side is the network's own output for the one before.
@@ -107,14 +127,16 @@ class LiteTask:
         film = self._film([gap * (index - count // 2) for index in range(count)])
         ideal = rng.random() < 0.2
         camera, index = self._low_camera(rng, ideal), 0
-        scene = self._scene(film[0], camera, film[1:3], SEEN, np.zeros(film[0].shape[:2], bool))
+        scene = self._scene(
+            Pictures(film[0], camera, film[1:3], SEEN, np.zeros(film[0].shape[:2], bool))
+        )
         output = self._output(scene, sides=int(rng.random() < 0.15))
         for step in range(1, int(rng.choice([4, 7, 20], p=[0.6, 0.3, 0.1]))):
             last, index = index, count - 1 - abs(step % (2 * count - 2) - count + 1)
             frames = [film[index].copy(), cameras.resample(rng, output), film[last].copy()]
             lone = self._disturb(frames)
             references = [frames[1], *cameras.reference_camera(rng, frames[2:], ideal)]
-            scene = self._scene(frames[0], camera, references, CARRIED, lone)
+            scene = self._scene(Pictures(frames[0], camera, references, CARRIED, lone))
             yield scene
             output = self._output(scene, sides=1)
 
@@ -123,7 +145,7 @@ class LiteTask:
             if self.rng.random() < _CARRYING:
                 yield from self._carrying()
             else:
-                yield self._between_references()
+                yield self._scene(self._between_references())
 
     def _output(self, scene: Batch, sides: int) -> np.ndarray:
         batch = {name: value[:, None].permute(0, 1, 4, 2, 3) for name, value in scene.items()}
@@ -132,35 +154,20 @@ class LiteTask:
             cells = self._cells(self.latest, batch)
         return from_cells((cells * UNIT).round().clamp(0, 255), CELL)[0].byte().numpy()
 
-    def _pictured(
-        self, truth: np.ndarray, camera: cameras.LowCamera, sharp: Sequence[np.ndarray]
-    ) -> tuple[np.ndarray, list[np.ndarray], Tensor]:
-        """The low frame, the softened references, and the coarse flow into each."""
-        low, soft = camera(truth), [optics.soften(image, camera.blur) for image in sharp]
-        size, low_grey = size_of(low), cv2.cvtColor(low, cv2.COLOR_BGR2GRAY)
-        views = [cv2.cvtColor(cv2.resize(image, size), cv2.COLOR_BGR2GRAY) for image in soft]
-        flow = torch.from_numpy(np.stack([self._flow(low_grey, view) for view in views]))
-        return low, soft, flow.permute(0, 3, 1, 2)
-
-    def _scene(
-        self,
-        truth: np.ndarray,
-        camera: cameras.LowCamera,
-        sharp: Sequence[np.ndarray],
-        first_origin: int,
-        lone: np.ndarray,
-    ) -> Batch:
-        low, soft, flow = self._pictured(truth, camera, sharp)
-        lows = planes(torch.from_numpy(low[None]))
-        origins = [np.full((1, 1, 1), origin, np.uint8) for origin in (first_origin, SEEN)]
-        prepared = prepare(*(torch.from_numpy(np.stack(each)) for each in (sharp, soft, origins)))
-        homography = torch.from_numpy(to_unit_square(size_of(low))).float().expand(2, 3, 3)
-        sides = align(lows, prepared, flow, homography)
+    def _scene(self, pictures: Pictures) -> Batch:
+        truth, camera = pictures[:2]
+        low, references = pictures.filmed()
+        lows, inputs = planes(torch.from_numpy(low.image[None])), []
+        for reference in references:
+            warped = warp_onto(low, reference, self._flow(low, reference, 1), CELL, camera.blur)
+            inputs.append(side_inputs(warped).values())
+        pictured, seen, gate = (torch.from_numpy(np.stack(each)) for each in zip(*inputs))
+        sides = describe(lows, pictured, seen, gate, CELL)
         scene = {
             "low": lows,
             "blur": torch.full_like(lows[:, :1], float(camera.blur)),
             "truth": to_cells(torch.from_numpy(truth).permute(2, 0, 1)[None], CELL),
-            "lone": torch.from_numpy(lone[None, None, 1::CELL, 1::CELL].copy()),
+            "lone": torch.from_numpy(pictures.lone[None, None, 1::CELL, 1::CELL].copy()),
         }
         scene.update((name, value.bfloat16()) for name, value in sides._asdict().items())
         return {name: value.permute(0, 2, 3, 1).contiguous() for name, value in scene.items()}
@@ -175,7 +182,7 @@ class LiteTask:
         crop = {name: value[:, y : y + side, x : x + side] for name, value in scene.items()}
         order = list(range(2)) if sides == 2 else [int(rng.integers(2))]
         reach = torch.ones(2, side, side, 1, dtype=torch.bool)
-        if scene["evidence"][0, 0, 0, -1] > 0.5:  # carried, beside a narrow camera's view
+        if scene["evidence"][0, ..., -1].max() > 0.5:  # carried, beside a narrow camera's view
             seen = self._half_plane() & (rng.random() < 0.25)
             for name in Aligned._fields:
                 crop[name] = torch.where(seen, crop[name][1:], crop[name])

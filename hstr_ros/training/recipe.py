@@ -99,7 +99,7 @@ def make_recipe(config: Path | None, flags: Mapping[str, Any]) -> Recipe:
         raise HstrError(f"the {recipe.stage} stage follows {TWO_CAMERAS}: add --weights")
     if model in ("lite-large", "geometry"):
         from hstr_ros.core.optics import CELL
-        from hstr_ros.runners.stage import TILE  # too heavy for a command's help
+        from hstr_ros.core.ports import TILE  # too heavy for a command's help
 
         if recipe.crop > (most := CELL * TILE):
             raise HstrError(f"crop is {recipe.crop}: {model} works in tiles of {most} or less")

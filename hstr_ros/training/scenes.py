@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 
 from hstr_ros.core.homography import pixel_places
-from hstr_ros.core.images import Size, size_of
+from hstr_ros.core.images import Size, sample, size_of
 from hstr_ros.core.tiles import Box
 
 Random = np.random.Generator
@@ -204,14 +204,74 @@ def excerpt(
     return result
 
 
+def add_near_things(
+    rng: Random, frames: Sequence[np.ndarray], times: Sequence[float], texture: np.ndarray
+) -> None:
+    """Add layers that hide the ground and one another, and film all but the first frame from aside.
+
+    The nearer a layer is, the faster it passes, and the farther apart the two cameras see it.
+    """
+    size, turn = size_of(frames[0]), rng.choice([0, np.pi, rng.uniform(0, 7)])
+    baseline = log_uniform(rng, 1, 30) * np.array([np.cos(turn), np.sin(turn)], np.float32)
+    passing = rng.normal(0, log_uniform(rng, 0.1, 2), 2)
+    ground = 0.15 * np.tanh(smooth_noise(rng, size, log_uniform(rng, 100, 400), 1))
+    aside = pixel_places(size) + ground[..., None] * baseline
+    for frame in frames[1:]:
+        frame[:] = sample(frame, aside.astype(np.float32), cv2.INTER_LANCZOS4)
+    for nearness in np.sort(rng.uniform(0.1, 1, rng.integers(1, 7))):
+        extent = int(rng.uniform(40, 0.9 * size[0])), int(log_uniform(rng, 6, 0.6 * size[1]))
+        colour = crop(rng, [texture], extent)[0].astype(np.float32)
+        colour = rng.uniform(0.3, 1) * (colour - colour.mean()) + np.float32(rng.uniform(30, 220))
+        if rng.random() < 0.4:
+            _write(rng, colour, _characters(rng, 12), (2, extent[1] - 3), rng.uniform(0.3, 0.9))
+        alpha = np.zeros(colour.shape[:2], np.float32)
+        alpha[2:-2, 2:-2] = smooth_noise(rng, extent, 40, 1)[2:-2, 2:-2] > rng.choice([-9, -0.3])
+        angle = rng.choice([0, 90, rng.uniform(0, 360)]) + rng.normal(0, 2)
+        layer = Sprite(colour, alpha, rng.uniform(0, size), nearness * passing, angle, 0)
+        for number, (frame, time) in enumerate(zip(frames, times)):
+            layer.draw(frame, time, nearness * baseline * (number > 0))
+
+
+def change_signs(rng: Random, frames: Sequence[np.ndarray]) -> np.ndarray:
+    """Add signs whose lettering or colour is another in the first frame. Returns where."""
+    width, height = size_of(frames[0])
+    where = np.zeros((height, width), bool)
+    for _ in range(rng.integers(1, 4)):
+        x, y, tall = rng.integers(width - 20), rng.integers(height - 20), log_uniform(rng, 0.3, 1.1)
+        box = np.s_[y : y + int(36 * tall), x : x + int(70 * tall)]
+        texts, papers = [_characters(rng, 3)] * 2, [rng.uniform(0, 255) + rng.normal(0, 20, 3)] * 2
+        if rng.random() < 0.7:
+            texts[0] = _characters(rng, 3)
+        else:
+            papers[0] = papers[0] + rng.normal(0, 40, 3)
+        seed = rng.integers(2**31)  # the same ink in every frame
+        for number, frame in enumerate(frames):
+            frame[box] = papers[number > 0].clip(0, 255)
+            _write(np.random.default_rng(seed), frame[box], texts[number > 0], (3, 29 * tall), tall)
+        where[box] = True
+    return where
+
+
+def _characters(rng: Random, count: int) -> str:
+    return "".join(rng.choice(list("0123456789ABCEFHKMPRSXaeiosnt"), count))
+
+
+def _write(rng: Random, image: np.ndarray, text: str, place: Sequence[float], tall: float) -> None:
+    ink, corner = (int(rng.choice([10, 245])),) * 3, (int(place[0]), int(place[1]))
+    cv2.putText(
+        image, text, corner, int(rng.choice([0, 2])), tall, ink, 1 + (tall > 0.7), cv2.LINE_AA
+    )
+
+
 def add_lone_objects(rng: Random, frames: Sequence[np.ndarray]) -> np.ndarray:
     """Add small objects that are in the first frame alone, or in all but it. Returns where."""
     width, height = size_of(frames[0])
     where = np.zeros((height, width), bool)
     for _ in range(rng.integers(1, 7)):
         x, y = rng.integers(width - 4), rng.integers(height - 4)
-        w, h = rng.integers(4, 18, 2)
-        step = rng.choice([-1, 1]) * rng.uniform(20, 90) + rng.normal(0, rng.choice([0, 15]), 3)
+        w, h = rng.integers(3, 18, 2) if rng.random() < 0.9 else rng.permutation([1, 40])
+        step = rng.choice([-1, 1]) * rng.uniform(15, 90) + rng.normal(0, rng.choice([0, 15]), 3)
+        step = step if rng.random() < 0.75 else rng.normal(0, 40, 3)  # a change of hue
         painted = rng.random() < 0.5
         for frame in frames[:1] if rng.random() < 0.5 else frames[1:]:
             window = frame[y : y + h, x : x + w]
@@ -223,7 +283,6 @@ def add_lone_objects(rng: Random, frames: Sequence[np.ndarray]) -> np.ndarray:
 def burn_in(rng: Random, frames: Sequence[np.ndarray]) -> None:
     """Write a camera's own clock over its frames."""
     place = (rng.random(2) * size_of(frames[0])).astype(int).tolist()
-    height, level = rng.uniform(0.35, 1), int(rng.choice([0, 255]))
+    tall, seed = rng.uniform(0.35, 1), rng.integers(2**31)
     for frame in frames:
-        text = f"{rng.integers(10**9)}"
-        cv2.putText(frame, text, place, 0, height, (level,) * 3, 1 + (height > 0.7), cv2.LINE_AA)
+        _write(np.random.default_rng(seed), frame, f"{rng.integers(10**9)}", place, tall)

@@ -14,8 +14,7 @@ from torch import Tensor, nn
 from hstr_ros.core.images import size_of
 from hstr_ros.core.optics import CELL
 from hstr_ros.core.tiles import Box
-from hstr_ros.networks.lite_alignment import UNIT, planes
-from hstr_ros.networks.sampling import from_cells
+from hstr_ros.networks.sampling import UNIT, from_cells, planes
 from hstr_ros.runners.stage import Inputs
 from hstr_ros.training import cameras
 from hstr_ros.training.footage import Footage

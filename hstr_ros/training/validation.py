@@ -1,4 +1,4 @@
-"""Scores and pictures from a fixed set of crops that training never sees."""
+"""RunningMeans and pictures from a fixed set of crops that training never sees."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from hstr_ros.evaluation.scores import Scores, measure
+from hstr_ros.evaluation.scores import RunningMeans, measure
 from hstr_ros.training.batches import new_task
 from hstr_ros.training.footage import Footage
 from hstr_ros.training.recipe import TWO_CAMERAS, Recipe
@@ -37,7 +37,7 @@ class Validation:
         pictures = [torch.stack(self._task.pictures(network, batch)) for batch in self._batches]
         levels = (255 * torch.cat(pictures, 1)).round().clamp(0, 255).byte()
         crops = levels.permute(0, 1, 3, 4, 2).contiguous().cpu().numpy()
-        scores = Scores()
+        scores = RunningMeans()
         for plain, fused, truth in zip(*crops):
             scores.add(measure(fused, plain, truth))
         shown = crops[:, :: max(1, scores.frames // _SHOWN)]

@@ -18,6 +18,8 @@ from hstr_ros.errors import HstrError
 
 
 class TensorRT(Cuda):
+    name = "tensorrt"
+
     def __init__(self, weights: Weights) -> None:
         _check_software()
         super().__init__(weights)

@@ -16,11 +16,11 @@ from hstr_ros.errors import HstrError
 _ONE_AT_A_TIME = threading.Lock()  # a builder takes gigabytes, and times its kernels
 # Before 3.10, Python forks if it is to close a child's files or give it a session. A fork stops
 # OpenBLAS's threads, and a frame that waits for them then waits for ever. So the child does both.
-_START = f"""
+_START = """
 import os, runpy
 os.setsid()  # Ctrl-C is for the parent to act on
 os.closerange(3, 2**16)
-runpy.run_module("{__package__}.builder", run_name="__main__")
+runpy.run_module("hstr_ros.fusion.engine_builder", run_name="__main__")
 """
 
 

@@ -1,0 +1,55 @@
+"""Pictures that give the low frame back, to within its noise, when seen through its blur."""
+
+from __future__ import annotations
+
+import math
+
+import cv2
+import numpy as np
+
+from hstr_ros.core import optics
+from hstr_ros.core.frames import CameraFrame
+from hstr_ros.core.noise import Noise
+from hstr_ros.kernels import composite, filters
+from hstr_ros.kernels.compare import Comparison
+from hstr_ros.runners.trust import Warped, as_seen, tolerance
+
+_DAMPING = 1.0  # of the inverse filter, for each unit of the frame's ratio of noise to signal
+_LEAST_DAMPING = 2e-3
+
+
+def upscale(low: CameraFrame, scale: int, blur: float) -> np.ndarray:
+    """The low frame alone, enlarged and with its blur undone as far as its noise allows."""
+    return composite.enlarge(_deblur(low.image.astype(np.float32), low, scale, blur), scale)
+
+
+def with_detail(low: CameraFrame, warped: Warped, scale: int, blur: float) -> np.ndarray:
+    """That upscale, plus what the reference has beyond its own: the low camera sees none of it."""
+    ours, theirs = (_deblur(x, low, scale, blur) for x in (warped.weighed.denoised, warped.seen))
+    return composite.add_detail(ours, warped.picture, theirs, warped.weighed.mask)
+
+
+def back_project(
+    picture: np.ndarray, low: CameraFrame, blur: float, noise: Noise | None
+) -> np.ndarray:
+    """Correct any picture by the part of its residual that noise does not explain.
+
+    `noise` is what a reference has shown of it. Without that, the low frame's own measure serves.
+    """
+    scale, shape = len(picture) // len(low.grey), low.grey.shape
+    if low.is_grey:  # a network would invent a tint
+        picture = cv2.cvtColor(cv2.cvtColor(picture, cv2.COLOR_BGR2GRAY), cv2.COLOR_GRAY2BGR)
+    seen = as_seen(picture, scale, blur)
+    still, everywhere = np.zeros((2, *shape), np.float32), np.ones(shape, np.float32)
+    wanted = (
+        Comparison(low.image, seen)
+        .weigh(tolerance(noise or low.noise, (0, 0)), still, everywhere)
+        .denoised
+    )
+    return composite.enlarge(_deblur(wanted - seen, low, scale, blur), scale, onto=picture)
+
+
+def _deblur(image: np.ndarray, low: CameraFrame, scale: int, blur: float) -> np.ndarray:
+    # In steps, so that the filter is seldom designed anew.
+    damping = 2 ** (round(2 * math.log2(_DAMPING * low.noise.ratio + _LEAST_DAMPING)) / 2)
+    return filters.blur(image, optics.inverse_taps(blur, scale, damping))

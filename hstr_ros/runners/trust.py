@@ -1,0 +1,158 @@
+"""Warp a reference onto a low frame, and judge place by place how far it can be believed.
+
+The judge is the residual: the low frame, less what its camera would see of the warped reference.
+Noise leaves some. So does imperfect alignment, in proportion to the texture, and more where things
+move against their surroundings. Each frame shows how much of those it has. Where the residual is
+well beyond that, the scene has changed, and none of the reference's detail is used.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from hstr_ros.core import optics
+from hstr_ros.core.coverage import CARRIED, SEEN
+from hstr_ros.core.flow import Flow
+from hstr_ros.core.frames import CameraFrame
+from hstr_ros.core.noise import Noise
+from hstr_ros.kernels import align, composite, filters
+from hstr_ros.kernels.compare import Comparison, Tolerance, Weighed
+from hstr_ros.runners.reference import AlignedReference
+
+# A change must exceed this many times the noise plus the floor, in squared grey levels, plus this
+# many times the frame's usual share of the texture.
+_NOISE_MARGIN, _FLOOR, _SHARE_MARGIN = 4.0, 1.0, 7.0
+_PER_MOTION, _MOST_SHARE = 10.0, 0.5
+_DISTRUST, _LEAST_TEXTURE = 1.7, 1.5
+_CORRELATED = 2.0  # the most noise that compression or demosaicing hides, over what a frame shows
+_MISMATCH = 1.3  # residual over texture, at the frame's edges. Another scene has more.
+_SAMPLES = 2000
+_COARSE_PIXELS = 60_000  # the most that the coarse flow works on
+_LEVELS = np.arange(256, dtype=np.float32)
+_REACH = (_LEVELS > CARRIED / 2).astype(np.float32)
+_CARRIED = ((SEEN - _LEVELS) / (SEEN - CARRIED)).clip(0, 1) * _REACH
+
+
+class Warped(NamedTuple):
+    """A reference on the output's pixels. All but `picture` are at the low frame's size."""
+
+    picture: np.ndarray
+    seen: np.ndarray  # what the low camera would see of it
+    flow: np.ndarray
+    reach: np.ndarray  # its strength, and 0 where it has nothing to show
+    carried: np.ndarray  # 1 where it is from an earlier output, and not from a camera
+    weighed: Weighed
+    noise: Noise  # the low camera's, as the comparison shows it
+    matches: bool  # whether it shows the same scene at all
+
+    @property
+    def changed(self) -> np.ndarray:
+        return self.reach - self.weighed.unchanged
+
+
+class FlowFinder:
+    """Coarse flow by DIS, refined against the blurred reference."""
+
+    def __init__(self) -> None:
+        self._search = Flow(stride=4, most=_COARSE_PIXELS, steps=16)
+
+    def __call__(self, low: CameraFrame, reference: AlignedReference, passes: int) -> np.ndarray:
+        """2 x h x w: where each low pixel lies in `reference.view`, as an offset."""
+        flow = np.stack(cv2.split(self._search(low.grey, reference.view)))
+        for _ in range(passes):
+            flow = align.refine_flow(
+                low.grey, reference.pixels.blurred_grey, reference.to_reference, flow
+            )
+        return flow
+
+
+def warp_onto(
+    low: CameraFrame,
+    reference: AlignedReference,
+    flow: np.ndarray,
+    scale: int,
+    blur: float,
+    strength: float = 1,
+) -> Warped:
+    grid = align.sampling_grid(flow, reference.to_reference)
+    picture = reference.pixels.warp(grid, scale)
+    if reference.pixels.is_grey and not low.is_grey:  # its detail is brightness alone
+        colour = low.image - low.grey[..., None].astype(np.float32)
+        colour = filters.blur(colour, optics.inverse_taps(blur, scale, 0.05))
+        picture = composite.enlarge(colour, scale, onto=picture)
+    provenance = reference.provenance_at(*grid[:, 1:-1, 1:-1])
+    reach, carried = (cv2.LUT(provenance, table) for table in (strength * _REACH, _CARRIED))
+    return _judge(low, picture, flow, reach, carried, blur)
+
+
+def combine(low: CameraFrame, first: Warped, second: Warped, *, blur: float) -> Warped:
+    """Two references as one, each by how well it fits."""
+    a, b = (x.weighed.mask / (1.05 - x.weighed.mask) + 1e-3 * x.reach for x in (first, second))
+    share = b / (a + b + 1e-9)
+    picture = composite.blend(first.picture, second.picture, share)
+    reach, carried = np.maximum(first.reach, second.reach), first.carried * (1 - share)
+    return _judge(low, picture, first.flow, reach, carried + share * second.carried, blur)
+
+
+def _judge(
+    low: CameraFrame,
+    picture: np.ndarray,
+    flow: np.ndarray,
+    reach: np.ndarray,
+    carried: np.ndarray,
+    blur: float,
+) -> Warped:
+    seen = as_seen(picture, len(picture) // len(low.grey), blur)
+    comparison = Comparison(low.image, seen)
+    some = np.s_[:: max(1, round((cv2.countNonZero(reach) / _SAMPLES) ** 0.5))]
+    level = low.grey[some, some]
+    usable = (reach[some, some] > 0) & (level > 2) & (level < 253)  # clipping hides noise
+    usable = usable if usable.any() else level >= 0
+    energies = comparison.luma_residual, comparison.chroma_residual
+    residuals = np.array([each[some, some][usable] for each in energies])
+    texture, edges = (
+        x[some, some][usable] for x in (comparison.seen_texture, comparison.low_texture)
+    )
+
+    order = np.argsort(texture)
+    flat, busy = order[: len(order) // 6 + 1], order[-len(order) // 4 :]
+    noise = np.minimum(
+        1.15 * _median(residuals[:, flat]), _CORRELATED * np.array(low.noise[:2]) + 0.05
+    )
+    excess = np.maximum(residuals - noise[:, None], 0)
+    share = _median(excess[:, busy] / (texture[busy] + 1e-3))
+    strong = np.argsort(edges)[-len(edges) // 4 :]
+    mismatch = _median(excess[:, strong].sum(0) / (edges[strong] + _LEAST_TEXTURE))
+    weighed = comparison.weigh(tolerance(tuple(noise), tuple(share)), flow, reach)
+    measured = low.noise._replace(luma=noise[0], chroma=noise[1])
+    return Warped(
+        picture, seen, flow, reach, carried, weighed, measured, bool(mismatch < _MISMATCH)
+    )
+
+
+def side_inputs(warped: Warped) -> dict[str, np.ndarray]:
+    """What `lite`'s graphs take for one reference."""
+    gate = cv2.merge([warped.weighed.unchanged, warped.carried])
+    return {"warped": warped.picture, "seen": warped.seen, "gate": gate}
+
+
+def tolerance(noise: tuple[float, ...], share: tuple[float, ...]) -> Tolerance:
+    luma, chroma = noise[:2]
+    floor = _NOISE_MARGIN * luma + _FLOOR, _NOISE_MARGIN * chroma + _FLOOR
+    shares = _SHARE_MARGIN * share[0], _SHARE_MARGIN * share[1]
+    return Tolerance(
+        (luma, chroma), floor, shares, _PER_MOTION, _MOST_SHARE, _DISTRUST, _LEAST_TEXTURE
+    )
+
+
+def as_seen(picture: np.ndarray, scale: int, blur: float) -> np.ndarray:
+    """What the low camera would see of an output picture."""
+    return filters.reduce(picture, optics.block_taps(blur, scale), scale)
+
+
+def _median(values: np.ndarray) -> np.ndarray:
+    middle = values.shape[-1] // 2
+    return np.partition(values, middle)[..., middle]
