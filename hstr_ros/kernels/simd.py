@@ -17,10 +17,11 @@ from numba.extending import models, overload, register_model
 
 LANES = 16
 # Never "nnan": the clamps that keep reads inside an image must also catch NaN.
-_OPTIONS = {"fastmath": {"contract"}, "error_model": "numpy", "nogil": True}
+_OPTIONS: Any = {"fastmath": {"contract"}, "error_model": "numpy", "nogil": True}
+_NO_WRAPPER: Any = {"no_cpython_wrapper": True, "_nrt": False}  # which compiles far sooner
 intrinsic: Any = extending.intrinsic
 kernel: Any = njit(cache=True, **_OPTIONS)
-inline: Any = njit(forceinline=True, no_cpython_wrapper=True, _nrt=False, **_OPTIONS)
+inline: Any = njit(forceinline=True, **_OPTIONS, **_NO_WRAPPER)
 
 _FLOATS, _INTS = (ir.VectorType(kind, LANES) for kind in (ir.FloatType(), ir.IntType(32)))
 

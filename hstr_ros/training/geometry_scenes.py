@@ -17,7 +17,7 @@ from hstr_ros.recordings.datasets import Frames
 from hstr_ros.registration import register
 from hstr_ros.runners.stage import lay, to_cells
 from hstr_ros.training import cameras
-from hstr_ros.training.rollout import Sample
+from hstr_ros.training.rollout import Sample, SampleReference
 from hstr_ros.training.scenes import Random, add_lone_objects, window
 
 _WINDOWS = 8  # from each real picture, which takes long to read and register

@@ -16,7 +16,7 @@ from hstr_ros.core.tiles import Box
 from hstr_ros.runners.stage import Inputs, flip, to_cells
 from hstr_ros.training import cameras, scenes
 from hstr_ros.training.lite_task import Batch
-from hstr_ros.training.rollout import Rollout, Sample
+from hstr_ros.training.rollout import Rollout, Sample, SampleReference
 from hstr_ros.training.stage_task import StageTask
 
 
