@@ -17,7 +17,6 @@ from typing import Any, Callable, Iterator, Sequence
 
 import numpy as np
 import rclpy
-from cv_bridge import CvBridge
 from hstr_ros.msg import FusionStatus
 from PIL import Image as Picture
 from PIL import ImageOps
@@ -25,13 +24,14 @@ from rclpy.executors import SingleThreadedExecutor
 from rclpy.serialization import deserialize_message
 from rclpy.signals import SignalHandlerOptions
 from rclpy.time import Time
-from sensor_msgs.msg import CameraInfo, Image
+from sensor_msgs.msg import CameraInfo, CompressedImage, Image
 from std_msgs.msg import Header
 
 from hstr_ros.cli import options
 from hstr_ros.core.images import size_of
 from hstr_ros.errors import HstrError
 from hstr_ros.interrupts import stop_on_signals
+from hstr_ros.nodes.publisher import to_image_message, to_jpeg_message
 from hstr_ros.recordings.footage import open_footage
 from hstr_ros.recordings.rig import SimulatedRig
 
@@ -39,22 +39,25 @@ sys.path.append(str(Path(__file__).resolve().parents[1] / "test/ros"))
 from graph import PREFIX, Process  # noqa: E402
 
 CAMERAS = "reference", "low"
+NODES = "fusion_node", "registration_node", "detection_node", "tracking_node"
 MAX_FRAMES, MAX_PIXELS = 150, 10**8  # of footage held in memory, so that the cameras cost little
 START_DEADLINE = 120  # seconds
 DRAIN = 1.5  # seconds for the last frames to come out
 IMAGE, STATUS, TRACKS = "hstr/image", "hstr/status", "hstr/tracks"
+OWN = "cameras and listener"
 
 
 def make_parser(description: str, seconds: float) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     add = parser.add_argument
     add("video", nargs="?", type=Path, help="a video or folder (default: a generated flight)")
-    add("--size", type=options.size, default=(672, 380), metavar="WxH", help="the output's")
-    add("--reference-size", type=options.size, metavar="WxH", help="default: the output's")
+    add("--size", type=options.size, default=(1920, 1080), metavar="WxH", help="the scene's")
+    add("--reference-size", type=options.size, metavar="WxH", help="default: --size")
     add("--seconds", type=options.at_least(1), default=seconds, help="to measure for")
     add("--rate", type=options.at_least(1), default=30, help="of the low camera")
-    add("--every", type=options.at_least(1, int), default=4, help="low frames per reference")
-    add("--scale", type=int, choices=(2, 3, 4), default=4, help="output pixels across a low one")
+    add("--every", type=options.at_least(1, int), default=6, help="low frames per reference")
+    add("--scale", type=int, choices=(2, 3, 4), default=3, help="--size over the low size")
+    add("--jpeg", action="store_true", help="send the references as JPEG")
     add("--aligned", action="store_true", help="perfect cameras with one view")
     add("-p", dest="parameters", action="append", default=[], metavar="NAME:=VALUE")
     return parser
@@ -110,19 +113,25 @@ class Cameras:
 
     def __init__(self, args: argparse.Namespace, namespace: str) -> None:
         # Without zoom, the reference has the output's size.
-        rig = SimulatedRig(scale=args.scale, every=1, zoom=1, aligned=args.aligned, size=args.size)
-        count = min(MAX_FRAMES, max(MAX_PIXELS // (args.size[0] * args.size[1]), 8))
+        settings = {name: vars(args)[name] for name in ("scale", "every", "aligned", "size")}
+        rig = SimulatedRig(zoom=1, **settings)
+        count = min(MAX_FRAMES, MAX_PIXELS // (args.size[0] * args.size[1]))
+        count = max(count // args.every, 2) * args.every + 1  # so that it turns at a reference
         frames, pictures = open_footage(args.video, count, args.size, 0).frames, []
         for shot in rig.shots(frames, args.rate):
-            reference = _filling(shot.reference, args.reference_size or size_of(shot.reference))
-            pictures.append({"reference": reference, "low": shot.low})
+            pictures.append({"low": shot.low})
+            if shot.reference is not None:
+                reference = _filling(shot.reference, args.reference_size or size_of(shot.reference))
+                pictures[-1] = {"reference": reference, "low": shot.low}
         self.sizes = {name: size_of(image) for name, image in pictures[0].items()}
         self.bytes: Counter[str] = Counter()
         self._infos = rig.camera_infos(size_of(shot.truth))
         if args.reference_size:
             self._infos["reference"] = {}  # uncalibrated
-        self._pictures = enumerate(itertools.cycle(pictures + pictures[-2:0:-1]))
-        self._namespace, self._every, self._bridge = namespace, args.every, CvBridge()
+        self._pictures = itertools.cycle(pictures + pictures[-2:0:-1])
+        self._namespace = namespace
+        references = (each["reference"] for each in pictures if "reference" in each and args.jpeg)
+        self._jpegs = {id(image): to_jpeg_message(Header(), image) for image in references}
         self.start()
 
     def start(self, qos: Any = 10) -> None:
@@ -132,9 +141,9 @@ class Cameras:
         self._publishers = {
             name: (
                 self._node.create_publisher(CameraInfo, f"{name}/camera_info", qos),
-                self._node.create_publisher(Image, f"{name}/image_raw", qos),
+                self._node.create_publisher(kind, f"{name}/image_raw", qos),
             )
-            for name in CAMERAS
+            for name, kind in zip(CAMERAS, (CompressedImage if self._jpegs else Image, Image))
         }
 
     def stop(self) -> None:
@@ -143,11 +152,10 @@ class Cameras:
 
     def take(self) -> Iterator[tuple[str, np.ndarray]]:
         """The next moment's pictures."""
-        index, pictures = next(self._pictures)
-        return ((name, pictures[name]) for name in CAMERAS[index % self._every > 0 :])
+        return iter(next(self._pictures).items())
 
     def message(self, image: np.ndarray, nanoseconds: int) -> Image:
-        message = self._bridge.cv2_to_imgmsg(image, "bgr8")
+        message = self._jpegs.get(id(image)) or to_image_message(Header(), image)
         message.header = Header(stamp=Time(nanoseconds=nanoseconds).to_msg(), frame_id="camera")
         return message
 
@@ -235,11 +243,28 @@ class Bench:
             logs = "".join(node.log[-1000:] for node in self.nodes.values())
             raise HstrError(f"nothing came on {', '.join(silent)}:\n{logs}")
         self.play(3)
+        self.play(START_DEADLINE, until=lambda: "choosing" not in self.output())
         self.forget()
 
     def forget(self) -> None:
         for notes in (self.sent, self.statuses, *self.received.values()):
             notes.clear()
+
+    def cpu_seconds(self) -> Counter[str]:
+        """Of each node, and of the cameras and the listener."""
+        nodes = {name: node.cpu_seconds() for name, node in self.nodes.items()}
+        return Counter({**nodes, OWN: time.process_time()})
+
+    def print_costs(self, cpu_seconds: Counter[str], seconds: float) -> None:
+        for name, node in self.nodes.items():
+            cores = cpu_seconds[name] / seconds
+            print(f"{name:22}{cores:.2f} cores, {node.megabytes('VmHWM'):.0f} MB at most")
+        print(f"{OWN:22}{cpu_seconds[OWN] / seconds:.2f} cores")
+        print(f"{'machine':22}{machine()}")
+
+    def output(self) -> str:
+        """What the fusion node last logged of its output's size."""
+        return re.findall(r": output: (.*)", self.nodes["fusion_node"].log)[-1]
 
     def latencies(self, topic: str) -> list[float]:
         """Seconds from publishing each low frame to the receipt of its result."""

@@ -1,42 +1,55 @@
-"""Each node's processor time for a low frame, and its memory, at a rate that all keep up with.
+"""The demo's five nodes: the rate that they keep, their costs, and the time of `hstr check`.
 
 Run it with `make bench-nodes`, or directly in a shell that has sourced the colcon install.
 """
 
 from __future__ import annotations
 
+import argparse
 import os
+import subprocess
 import tempfile
+import time
 from contextlib import ExitStack
 from pathlib import Path
 
-from live_graph import DRAIN, TRACKS, Bench, machine, make_parser, run
+from hstr_ros.msg import FusionStatus
+from live_graph import NODES, PREFIX, START_DEADLINE, STATUS, TRACKS, Bench, run, spread
 from vision_msgs.msg import Detection2DArray
 
-NODES = "fusion_node", "registration_node", "detection_node", "tracking_node"
+from hstr_ros.cli import options
 
 
 def main(stack: ExitStack) -> None:
-    parser = make_parser(__doc__, seconds=10)
-    parser.set_defaults(rate=5)
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("--size", type=options.size, metavar="WxH", help="the output's (default: the demo's)")
+    add("--seconds", type=options.at_least(1), default=10, help="to measure for")
+    add("-p", dest="parameters", action="append", default=[], metavar="NAME:=VALUE")
     args = parser.parse_args()
     logs = Path(stack.enter_context(tempfile.TemporaryDirectory()))
     bench = Bench(stack, f"/bench_{os.getpid()}", logs)
-    bench.start_cameras(args)
+    bench.listen(FusionStatus, STATUS)
     bench.listen(Detection2DArray, TRACKS)
-    bench.start(NODES, [f"scale:={args.scale}", *args.parameters])
-    flight = [f"width:={args.size[0]}", f"height:={args.size[1]}", f"rate:={args.rate}"]
-    bench.start(["replay_node"], flight, below="/unheard")
-    bench.warm_up()
-    before = {name: node.cpu_seconds() for name, node in bench.nodes.items()}
-    bench.play(args.seconds)
-    busy = {name: node.cpu_seconds() - before[name] for name, node in bench.nodes.items()}
-    bench.spin(DRAIN)
+    size = [f"{side}:={pixels}" for side, pixels in zip(("width", "height"), args.size or ())]
+    start = time.monotonic()
+    bench.start([*NODES, "replay_node"], size + args.parameters)
+    while not bench.statuses and time.monotonic() < start + START_DEADLINE:
+        bench.spin(0.1)
+    print(f"{'first frame':22}{time.monotonic() - start:.1f} s after the nodes were started")
+    bench.spin(5)
+    bench.forget()
+    before = bench.cpu_seconds()
+    bench.spin(args.seconds)
+    print(f"{'output':22}{bench.output()}")
+    for topic, stamps in bench.received.items():
+        print(f"{topic:22}{len(stamps) / args.seconds:.1f} Hz")
+    print(f"{'within fusion_node':22}{spread([each.latency for each in bench.statuses.values()])}")
+    bench.print_costs(bench.cpu_seconds() - before, args.seconds)
 
-    sent = len(bench.sent)
-    print(f"{len(bench.latencies(TRACKS))} of {sent} frames were tracked, on {machine()}")
-    for name, node in bench.nodes.items():
-        print(f"{name:20} {1000 * busy[name] / sent:6.1f} ms {node.megabytes('VmHWM'):6.0f} MB")
+    start, check = time.monotonic(), [PREFIX / "lib/hstr_ros/hstr", "check"]
+    subprocess.run([*check, "--ros-args", "-r", f"__ns:={bench.namespace}"], cwd=logs)
+    print(f"{'hstr check':22}{time.monotonic() - start:.1f} s")
 
 
 if __name__ == "__main__":

@@ -1,75 +1,68 @@
-"""Play footage as two cameras through both nodes, and measure frames out, latency and memory.
+"""Play footage as two cameras through all four nodes: frames out, latency, processor and memory.
 
 Run it with `make bench-ros`, or directly in a shell that has sourced the colcon install.
 """
 
 from __future__ import annotations
 
-import argparse
-import math
 import os
 import tempfile
 import time
 from contextlib import ExitStack
-from itertools import islice
 from pathlib import Path
-from statistics import fmean
 
-from live_graph import DRAIN, IMAGE, Bench, machine, make_parser, run, spread
+from diagnostic_msgs.msg import DiagnosticArray
+from live_graph import DRAIN, IMAGE, NODES, START_DEADLINE, TRACKS, Bench, make_parser, run, spread
+from vision_msgs.msg import Detection2DArray
 
-from hstr_ros import Fuser
 from hstr_ros.errors import HstrError
+from hstr_ros.nodes.topics import message_type
+from hstr_ros.recordings.bag.library import COMPRESSED_IMAGE, COMPRESSED_VIDEO
 
-NODES = "fusion_node", "registration_node"
-
-
-def alone(bench: Bench, args: argparse.Namespace) -> list[float]:
-    """Seconds that a default Fuser takes here for each frame of the same cameras, at their rate."""
-    fuser = Fuser(scale=args.scale)
-
-    def step(stamp: int) -> float:
-        start = time.monotonic()
-        for name, image in bench.cameras.take():
-            (fuser.fuse if name == "low" else fuser.add_reference)(image, stamp / 1e9)
-        return time.monotonic() - start
-
-    for stamp in islice(bench.moments(math.inf), round(3 * args.rate)):  # as the node's warm-up
-        step(stamp)
-    return [step(stamp) for stamp in bench.moments(args.seconds)]
+VIEWERS = {"h264": COMPRESSED_VIDEO, "compressed": COMPRESSED_IMAGE}
 
 
 def main(stack: ExitStack) -> None:
-    args = make_parser(__doc__, seconds=30).parse_args()
+    parser = make_parser(__doc__, seconds=30)
+    parser.add_argument("--viewer", choices=VIEWERS, help="also listen to this form of the output")
+    args = parser.parse_args()
     logs = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-    bench = Bench(stack, f"/bench_{os.getpid()}", logs)
+    bench, efforts = Bench(stack, f"/bench_{os.getpid()}", logs), []
+
+    def note_effort(report: DiagnosticArray) -> None:
+        outputs = (each for each in report.status if each.name.endswith(": output"))
+        efforts.extend(float(x.value) for each in outputs for x in each.values if x.key == "effort")
+
+    bench.node.create_subscription(DiagnosticArray, "/diagnostics", note_effort, 10)
     bench.start_cameras(args)
-    bench.start(NODES, [f"scale:={args.scale}", *args.parameters])
+    bench.listen(Detection2DArray, TRACKS)
+    if args.viewer:
+        bench.listen(message_type(VIEWERS[args.viewer]), f"{IMAGE}/{args.viewer}")
+    start = time.monotonic()
+    bench.start(NODES, args.parameters)
+    bench.play(START_DEADLINE, until=bench.fused)
+    first = time.monotonic() - start
     bench.warm_up()
-    before = {name: node.cpu_seconds() for name, node in bench.nodes.items()}
+    before, efforts[:] = bench.cpu_seconds(), []
     bench.play(args.seconds)
-    busy = {name: node.cpu_seconds() - before[name] for name, node in bench.nodes.items()}
+    busy, effort = bench.cpu_seconds() - before, sum(efforts) / max(len(efforts), 1)
     bench.spin(DRAIN)
 
-    sent, latencies = len(bench.sent), bench.latencies(IMAGE)
+    sent = len(bench.sent)
     inside = [bench.statuses[stamp].latency for stamp in bench.sent if stamp in bench.statuses]
-    if not latencies or not inside:
+    if not inside:
         raise HstrError(f"no frame came out:\n{bench.nodes['fusion_node'].log}")
-    print(f"frames in            {sent} ({sent / args.seconds:.1f} Hz)")
-    print(f"frames out           {len(latencies)} ({len(latencies) / sent:.1%})")
-    print(f"of those, fused      {bench.fused() / len(inside):.1%}")
-    print(f"publish to receipt   {spread(latencies)}")
-    print(f"within fusion_node   {spread(inside)}")
-    if not args.parameters:
-        ours, own = 1000 * fmean(latencies), 1000 * fmean(alone(bench, args))
-        print(
-            f"mean                 {ours:.1f} ms, the Fuser alone {own:.1f}: {ours / own - 1:+.0%}"
-        )
-    for name, node in bench.nodes.items():
-        cores = busy[name] / args.seconds
-        print(f"{name:20} {node.megabytes('VmHWM'):.0f} MB at most, {cores:.2f} cores")
     for name, rate in ("low", args.rate), ("reference", args.rate / args.every):
-        print("{:20} {}x{} at {:g} Hz".format(f"{name} camera", *bench.cameras.sizes[name], rate))
-    print(f"machine              {machine()}")
+        print("{:22}{}x{} at {:g} Hz".format(f"{name} camera", *bench.cameras.sizes[name], rate))
+    print(f"{'output':22}{bench.output()}")
+    print(f"{'mean effort':22}{effort:.2f}")
+    print(f"{'first fused frame':22}{first:.1f} s after the nodes were started")
+    print(f"{'frames in':22}{sent}, and {bench.fused() / sent:.1%} of them came out fused")
+    for topic in bench.received:
+        latencies = bench.latencies(topic)
+        print(f"{topic:22}{len(latencies) / sent:.1%}; {spread(latencies)}")
+    print(f"{'within fusion_node':22}{spread(inside)}")
+    bench.print_costs(busy, args.seconds)
 
 
 if __name__ == "__main__":

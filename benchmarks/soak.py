@@ -14,14 +14,13 @@ from pathlib import Path
 from typing import Any, Iterator
 
 import numpy as np
-from live_graph import IMAGE, TRACKS, Bench, machine, make_parser, run, spread
+from live_graph import IMAGE, NODES, OWN, TRACKS, Bench, machine, make_parser, run, spread
 from soak_faults import FAULTS, throw
 from vision_msgs.msg import Detection2DArray
 
 from hstr_ros.errors import HstrError
 from hstr_ros.outputs import unused_name
 
-NODES = "fusion_node", "registration_node", "detection_node", "tracking_node"
 SETTLING = 300  # seconds, by which every fault has been thrown in once
 MEMORY_GROWTH = 0.05
 LATENCY_GROWTH = {50: (0.2, 0.002), 99: (0.5, 0.01)}  # for each percentile: a share, and seconds
@@ -82,9 +81,8 @@ class Soak:
         )
 
     def _totals(self) -> dict[str, dict[str, float]]:
-        cpu = {name: node.cpu_seconds() for name, node in self.bench.nodes.items()}
         traffic = {**self.bench.cameras.bytes, **self.bench.bytes}
-        return {"cpu_s": {**cpu, "soak": time.process_time()}, "bytes": traffic}
+        return {"cpu_s": self.bench.cpu_seconds(), "bytes": traffic}
 
     def judge(self) -> tuple[list[str], list[str]]:
         """The table's lines, and the failures."""
@@ -110,7 +108,7 @@ class Soak:
             lines.append(f"{name:24}{first:14.0f}{last:+12.1%}{most:+8.1%}{cores:8.2f}")
             if most > MEMORY_GROWTH:
                 failures.append(f"{name}'s memory grew by {most:.1%}")
-        lines.append(f"{'cameras and listener':58}{total('cpu_s', 'soak') / calm:8.2f}")
+        lines.append(f"{OWN:58}{total('cpu_s', OWN) / calm:8.2f}")
 
         sent = total("frames", "in")
         for topic in IMAGE, TRACKS:
@@ -148,6 +146,8 @@ def main(stack: ExitStack) -> int:
     parser.add_argument("--out", type=Path, help="a new folder for soak.json and the nodes' logs")
     parser.add_argument("--seed", type=int, default=0, help="of the faults' order")
     args = parser.parse_args()
+    if args.jpeg:
+        parser.error("the faults need raw images: leave --jpeg out")
     out = args.out or unused_name("hstr_soak")
     if out.exists():
         raise HstrError(f"{out} already exists: choose another name")
@@ -156,8 +156,7 @@ def main(stack: ExitStack) -> int:
     bench.start_cameras(args)
     bench.listen(Detection2DArray, "hstr/detections")
     bench.listen(Detection2DArray, TRACKS)
-    bench.start(NODES[:1], [f"scale:={args.scale}", *args.parameters])
-    bench.start(NODES[1:], args.parameters)
+    bench.start(NODES, args.parameters)
     bench.warm_up()
     soak, table, failures, crashes = Soak(bench, args), [], [], []
 

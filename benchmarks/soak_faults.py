@@ -10,6 +10,7 @@ from typing import Any, Callable, ContextManager, Iterator
 import cv2
 import numpy as np
 import rclpy
+from foxglove_msgs.msg import CompressedVideo
 from live_graph import CAMERAS, IMAGE, Bench
 from rcl_interfaces.srv import SetParameters
 from rclpy.parameter import Parameter
@@ -17,7 +18,11 @@ from rclpy.qos import qos_profile_sensor_data
 from sensor_msgs.msg import CompressedImage, Image
 
 SECOND = 10**9
-PREVIEW = "hstr/preview/compressed"
+VIEWS = {
+    "hstr/preview/compressed": CompressedImage,
+    "hstr/image/compressed": CompressedImage,
+    "hstr/image/h264": CompressedVideo,
+}
 LOW, REFERENCE = ("low",), ("reference",)
 ENCODINGS = {
     "rgb8": lambda image: image[..., ::-1],
@@ -133,10 +138,12 @@ def _stuck_subscriber(bench: Bench) -> Iterator[None]:
 
 @contextmanager
 def _viewer(bench: Bench) -> Iterator[None]:
-    subscription, start = bench.listen(CompressedImage, PREVIEW), time.monotonic()
+    start = time.monotonic()
+    subscriptions = {topic: bench.listen(kind, topic) for topic, kind in VIEWS.items()}
     yield
-    bench.node.destroy_subscription(subscription)
-    bench.listened[PREVIEW] += time.monotonic() - start
+    for topic, subscription in subscriptions.items():
+        bench.node.destroy_subscription(subscription)
+        bench.listened[topic] += time.monotonic() - start
 
 
 @contextmanager
@@ -161,7 +168,7 @@ GRAPH_FAULTS: dict[str, Callable[[Bench], ContextManager[None]]] = {
     "cameras restarted": _restart,
     "cameras best effort": lambda bench: _restart(bench, qos_profile_sensor_data),
     "stuck subscriber": _stuck_subscriber,
-    "preview viewer": _viewer,
+    "viewers": _viewer,
     "roi set in flight": _window,
 }
 FAULTS = [*CAMERA_FAULTS, *GRAPH_FAULTS]

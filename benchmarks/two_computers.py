@@ -18,7 +18,6 @@ from contextlib import ExitStack
 from pathlib import Path
 from subprocess import PIPE
 from typing import Sequence
-from unittest.mock import patch
 
 from live_graph import DRAIN, IMAGE, PREFIX, TRACKS, Bench, machine, make_parser, run, spread
 from vision_msgs.msg import Detection2DArray
@@ -136,13 +135,12 @@ def main(stack: ExitStack) -> int:
     )
     os.environ.pop("ROS_LOCALHOST_ONLY", None)
     there = connect(stack, args)
-    with patch.dict(
-        os.environ, {PROFILE: str(CONFIG / "fastdds_on_board.xml")} if args.on_board else {}
-    ):
-        bench = Bench(stack, NAMESPACE, logs)
-        bench.start_cameras(args)
-        bench.start(["fusion_node"], [f"scale:={args.scale}", *args.parameters])
-        bench.start(["registration_node"], args.parameters)
+    if args.on_board:
+        os.environ[PROFILE] = str(CONFIG / "fastdds_on_board.xml")
+    bench = Bench(stack, NAMESPACE, logs)
+    bench.start_cameras(args)
+    bench.start(["fusion_node", "registration_node"], args.parameters)
+    os.environ[PROFILE] = str(args.profile.resolve())
     bench.start(["detection_node"], args.parameters)
     bench.warm_up()
 

@@ -22,6 +22,13 @@ QOS = {
     "history": Setting("", "", choices=("keep_last", "keep_all", "system_default")),
     "depth": Setting(1, "", (1, 10_000)),
 }
+SIMULATED_SIDE = Setting(
+    "auto",
+    "Of the output that the rig is for. 0 for the video's own. auto is 1920x1080 for a generated "
+    "flight, and 672x380 for a video.",
+    (0, 7680),
+    choices=("auto",),
+)
 
 SETTINGS = {
     "references": Setting(["reference"], "The namespace of each reference camera."),
@@ -113,9 +120,9 @@ SETTINGS = {
     **PERCEPTION_SETTINGS,
     "video": Setting("", "A video or a folder of frames. Empty for a generated flight."),
     "rate": Setting(0.0, "Low frames a second. 0 for the video's own rate, or 30.", (0, 1000)),
-    "every": Setting(4, "Low frames per reference.", (1, 10_000)),
-    "width": Setting(672, "Of the output that the rig is for. 0 for the video's own.", (0, 7680)),
-    "height": Setting(380, "Of the output that the rig is for. 0 for the video's own.", (0, 7680)),
+    "every": Setting(6, "Low frames per reference.", (1, 10_000)),
+    "width": SIMULATED_SIDE,
+    "height": SIMULATED_SIDE,
     "loop": Setting(True, "Start a video again at its end, rather than exit."),
     "layout": Setting(LAYOUTS[0], f"Simulated: {LAYOUT_HELP}.", choices=LAYOUTS),
 }
