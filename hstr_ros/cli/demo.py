@@ -74,6 +74,7 @@ def run(args: argparse.Namespace) -> None:
                     still = both
         (folder / PICTURE).write_bytes(cv2.imencode(".png", still)[1].tobytes())
 
+    terminal.warn(footage.warnings())
     scores = between or at_references
     plain, best, *quickest = map(statistics.mean, zip(*scores))
     (low_width, low_height), (width, height) = size_of(shot.low), size_of(shot.truth)

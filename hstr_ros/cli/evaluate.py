@@ -115,6 +115,7 @@ def _score_dataset(args: argparse.Namespace) -> tuple[dict[str, Any], list[np.nd
         raise HstrError(f"these weights read five frames: use --protocol {method.protocols[0]}")
     sampler = Sampler(PROTOCOLS[protocol], selection.kind, args.scale, args.size, args.frames)
     report, example = score_clips(selection, sampler, method)
+    terminal.warn(sampler.warnings)
     settings = {
         "dataset": str(args.bag),
         "kind": selection.kind,

@@ -46,6 +46,7 @@ def run(args: argparse.Namespace) -> None:
                 counts[name] += 1
                 header = make_header(_time(stamp), f"{name.replace('truth', 'low')}_optical_frame")
                 bag.write_camera(_topic(name), _time(arrival), header, image, infos[name])
+    terminal.warn(footage.warnings())
     print(f"Wrote {args.out}")
     for name, info in infos.items():
         print(f"  {_topic(name):<24}{counts[name]} at {info['width']}x{info['height']}")

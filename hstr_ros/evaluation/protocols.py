@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Iterator, NamedTuple, Sequence
 
 import cv2
@@ -14,7 +14,7 @@ from hstr_ros.core.images import Size, bicubic, size_of
 from hstr_ros.errors import HstrError
 from hstr_ros.evaluation.metrics import SSIM_WINDOW
 from hstr_ros.recordings.datasets import PAIRS, SEPTUPLET, TRIPLET, Clip, Frames, path_of
-from hstr_ros.recordings.video import read_frames
+from hstr_ros.recordings.video import Video
 
 PAIR_CROP = 512
 DUAL = "dual", "dual-full"  # the references are other cameras', not other moments'
@@ -59,6 +59,7 @@ class Sampler:
     scale: int
     size: Size | None = None  # to resize the true frames to
     frames: int | None = None  # the most to read of each clip
+    warnings: list[str] = field(default_factory=list)  # about the videos that have been read
 
     def groups(self, clip: Clip) -> Iterator[Sequence[Moment]]:
         length = len(self.protocol)
@@ -75,12 +76,15 @@ class Sampler:
 
     def _read(self, clip: Clip) -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
         if not isinstance(clip, Frames):
-            return ((frame, None) for frame in read_frames(clip))
+            video = Video(clip)
+            yield from ((frame, None) for _, frame in video.read())
+            self.warnings.extend(video.warnings())
+            return
         indices = range(len(clip))
         if self.kind in (TRIPLET, SEPTUPLET):  # one group, about the middle frame
             first = max(0, len(clip) // 2 - (len(self.protocol) - 1) // 2)
             indices = indices[first : first + len(self.protocol)]
-        return ((clip[index], clip.low[index] if clip.low else None) for index in indices)
+        yield from ((clip[index], clip.low[index] if clip.low else None) for index in indices)
 
     def _narrow(self, clip: Frames, index: int) -> list[np.ndarray]:
         if self.protocol.name == "dual-full":

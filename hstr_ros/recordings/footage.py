@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from pathlib import Path
-from typing import Iterator, NamedTuple
+from typing import Callable, Iterator, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,7 @@ class SharpFrames(NamedTuple):
     rate: float
     size: Size  # of the first frame
     length: int | None  # as far as it is known beforehand
+    warnings: Callable[[], list[str]] = list  # once the frames have been read
 
 
 def open_footage(
@@ -32,4 +33,4 @@ def open_footage(
     frames = (image for _, image in itertools.islice(source.read(), limit))
     first = next(frames)
     length = min(filter(None, (limit, source.count)), default=None)
-    return SharpFrames(itertools.chain([first], frames), source.rate, size_of(first), length)
+    return SharpFrames(itertools.chain([first], frames), source.rate, size_of(first), length, source.warnings)

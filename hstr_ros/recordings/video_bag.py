@@ -116,7 +116,7 @@ def find_offset(low: Video, reference: Video, expected: float, start: float) -> 
     middles = [min(start + MAX_OFFSET + reach, length / 2), *(length * np.array([0.5, 0.8, 0.2]))]
     for middle in dict.fromkeys(middles):
         frames = reference.read(middle - reach, middle + reach, spacing)
-        references = _reduced(frames, _REFERENCE_SIDE)
+        references = _reduced(frames, _REFERENCE_SIDE, colour=True)
         middle, margin = middle - expected, MAX_OFFSET + reach + 1
         lows = _reduced(low.read(middle - margin, middle + margin, 1 / 61), _LOW_SIDE)
         offset = search_offset(lows, references, expected) if references and lows[2:] else None
@@ -125,11 +125,12 @@ def find_offset(low: Video, reference: Video, expected: float, start: float) -> 
     return None
 
 
-def _reduced(frames: Iterator[tuple[float, np.ndarray]], side: int) -> list[CameraFrame]:
+def _reduced(frames: Iterator[tuple[float, np.ndarray]], side: int, colour: bool = False) -> list[CameraFrame]:
     reduced: list[CameraFrame] = []
     for stamp, image in frames:
         if not reduced:
             size = [math.ceil(n / math.ceil(max(image.shape) / side)) for n in size_of(image)]
         image = cv2.resize(image, size, interpolation=cv2.INTER_AREA)
-        reduced.append(CameraFrame(image, cv2.cvtColor(image, cv2.COLOR_BGR2GRAY), stamp))
+        grey = cv2.cvtColor(image, cv2.COLOR_BGR2GRAY)
+        reduced.append(CameraFrame(image if colour else grey, grey, stamp))
     return reduced

@@ -121,7 +121,7 @@ def _by_residual(
         return offset
     votes = sum(
         abs(at - middle) < max(period / 2, 0.15 * abs(middle - offset))
-        and (refining or _outweighs_parallax(probe, least, offset))
+        and (refining or outweighs_parallax(probe, least, offset))
         for probe, at, least in dips
     )
     there, here = _movement(probes, np.array([middle]), offset, VOTES)
@@ -129,7 +129,7 @@ def _by_residual(
     return middle if votes >= max(VOTES, len(dips) / 2) and not unsettles else None
 
 
-def _outweighs_parallax(probe: Probe, least: float, offset: float) -> bool:
+def outweighs_parallax(probe: Probe, least: float, offset: float) -> bool:
     """Whether the reference fits clearly worse at the present `offset` than at its best.
 
     A still camera has only moving objects to go by, and parallax shifts a near one along its path
