@@ -35,6 +35,3 @@ class RunningMeans:
         for (metric, name), total in self._sums.items():
             means.setdefault(metric, {})[name] = total / self.frames
         return means
-
-
-Scores = RunningMeans

@@ -33,4 +33,6 @@ def open_footage(
     frames = (image for _, image in itertools.islice(source.read(), limit))
     first = next(frames)
     length = min(filter(None, (limit, source.count)), default=None)
-    return SharpFrames(itertools.chain([first], frames), source.rate, size_of(first), length, source.warnings)
+    return SharpFrames(
+        itertools.chain([first], frames), source.rate, size_of(first), length, source.warnings
+    )

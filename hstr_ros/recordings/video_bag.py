@@ -125,7 +125,9 @@ def find_offset(low: Video, reference: Video, expected: float, start: float) -> 
     return None
 
 
-def _reduced(frames: Iterator[tuple[float, np.ndarray]], side: int, colour: bool = False) -> list[CameraFrame]:
+def _reduced(
+    frames: Iterator[tuple[float, np.ndarray]], side: int, colour: bool = False
+) -> list[CameraFrame]:
     reduced: list[CameraFrame] = []
     for stamp, image in frames:
         if not reduced:

@@ -35,7 +35,9 @@ def search_offset(
         if found := register(middle.image, cv2.cvtColor(low.grey, cv2.COLOR_GRAY2BGR)):
             size = thumbnail_size(size_of(middle.image), size_of(low.grey), found.homography)
             shared = found.homography, low, size, thumbnails
-            offset = _best_offset([Probe(r.image, r.stamp, *shared) for r in references], lows, expected)
+            offset = _best_offset(
+                [Probe(r.image, r.stamp, *shared) for r in references], lows, expected
+            )
             if offset is not None:
                 return offset
     return None
@@ -84,7 +86,7 @@ def _best_offset(
         for probe in probes:
             apart = np.abs(stamps + sample.offset - probe.stamp)
             if apart.min() < period:
-                each.append(probe.residual(lows[apart.argmin()], sample.matrix))
+                each.append(probe.residual(lows[int(apart.argmin())], sample.matrix))
         # Near the end of a recording few references overlap it, and those fit too easily.
         return sum(each) / len(each) if len(each) >= min(3, len(probes)) else np.inf
 

@@ -136,7 +136,3 @@ class ReferencePairing:
         }
         self.registration[camera].add(frame.index, frame.time, values)
         return True
-
-
-Pairing = ReferencePairing
-Step = PairedPicture

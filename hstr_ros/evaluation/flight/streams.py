@@ -118,7 +118,3 @@ def play(
     for stream in streams:
         stream.flush()
     yield from due()
-
-
-Alone = NoReferenceStream
-Exam = HoldOutStream
