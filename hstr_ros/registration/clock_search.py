@@ -67,7 +67,7 @@ def _likeliest(
     stamps = np.array([low.stamp for low in some])
     for _ in range(_STARTS):
         if likeness.max() > 0:
-            yield some[likeness.argmax()]
+            yield some[int(likeness.argmax())]
             likeness[np.abs(stamps - stamps[likeness.argmax()]) < 1] = 0
     yield min(lows, key=lambda low: abs(reference.stamp - expected - low.stamp))
 
