@@ -64,6 +64,12 @@ def red_finder(path, layout, size=(96, 64), free=False, names=CLASSES, kind=np.f
         table(shares, scores(0.1, 0.9, 0.2), name="output0")
     elif layout == "end_to_end":
         table(corners, scores(0.9, 1), name="output0", rows=1)
+    elif layout == "rtdetr":
+        table(shares, scores(0.9, 1), name="output0", rows=1)
+    elif layout == "segmentation":  # YOLOv8's, with 8 mask coefficients that are no scores
+        parts = centred, scores(0.1, 0.9, 0.2), np.linspace(-3, 3, 8)
+        op("Transpose", table(*parts, name="rows"), perm=[0, 2, 1], name="output0")
+        outputs.append(op("Mul", seen, np.ones((1, 8, 16, 24)), name="output1"))
     elif layout == "lists":
         label = op("Cast", table(scores(1), name="class", rows=1), to=7, name="labels")
         outputs = [label, table(corners, name="boxes"), table(scores(0.9), name="scores", rows=1)]
@@ -82,8 +88,8 @@ def red_finder(path, layout, size=(96, 64), free=False, names=CLASSES, kind=np.f
     ports = [helper.make_tensor_value_info(x, 7 if x == "labels" else 1, None) for x in outputs]
     graph = helper.make_graph(nodes, "red", inputs, ports, constants)
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 16)], ir_version=8)
-    if names:
-        helper.set_model_props(model, {"names": str(dict(enumerate(names)))})
+    about = {"names": str(dict(enumerate(names)))} if names else {}
+    helper.set_model_props(model, {**about, "head": "RTDETRDecoder" * (layout == "rtdetr")})
     onnx.save(model, str(path))
     return path
 

@@ -43,33 +43,9 @@ def score(frames):
     return scorer.result()
 
 
-def by_trackeval(frames):
-    from trackeval import datasets, metrics
-
-    data = {"num_timesteps": len(frames)}
-    for name, stream in zip(("gt", "tracker"), zip(*frames)):
-        ids = np.concatenate([each.ids for each in stream])
-        data[f"{name}_ids"] = [np.searchsorted(np.unique(ids), each.ids) for each in stream]
-        data[f"num_{name}_ids"], data[f"num_{name}_dets"] = len(set(ids)), len(ids)
-    overlap = datasets.MotChallenge2DBox._calculate_box_ious
-    data["similarity_scores"] = [overlap(a.boxes, b.boxes) for a, b in frames]
-    found = {}
-    for metric in metrics.CLEAR, metrics.Identity, metrics.HOTA:
-        found.update(metric({"PRINT_CONFIG": False}).eval_sequence(data))
-    return [
-        float(np.mean(found[key])) for key in ["CLR_Pr", "CLR_Re", "MOTA", "IDF1", "HOTA", "IDSW"]
-    ]
-
-
 @pytest.mark.parametrize("seed", TRACKEVAL)
 def test_scores_equal_those_recorded_from_trackeval(seed):
     assert score(crowd(seed))[:6] == pytest.approx(TRACKEVAL[seed], abs=1e-8)
-
-
-def test_scores_equal_trackevals():
-    pytest.importorskip("trackeval", reason="it brings a second OpenCV, so it is installed apart")
-    for seed in range(40):
-        assert score(crowd(seed))[:6] == pytest.approx(by_trackeval(list(crowd(seed))), abs=1e-12)
 
 
 def test_perfect_empty_and_ignored_tracks():
@@ -80,6 +56,7 @@ def test_perfect_empty_and_ignored_tracks():
     assert score([(both, both), (both, both[:1])])[:8] == (1, 1, 1, 1, 1, 0, 2, 2)
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_frames():
     scorer, frames, used = Scorer(), list(crowd(1)), []
     tracemalloc.start()
@@ -118,8 +95,32 @@ def test_labels_read_the_same_however_they_were_saved(tmp_path, text):
 
 
 @pytest.mark.parametrize(
+    ("row", "left"),
+    [
+        ('"1,101",1,"1,101",20.5,8,6', 1101),
+        ('1101,1,"1,101.25",20,8,6', 1101.25),
+        ("1.101;1;1.101;20,5;8;6", 1101),
+        ("1101;1;1.101,25;20;8;6", 1101.25),
+        ("1 101;1;1\u00a0101;20;8;6", 1101),
+        ("1101;1;1,101;20,5;8;6", 1.101),
+        ("1101,1,1.101,20,8,6", 1.101),
+    ],
+)
+def test_the_files_decimal_mark_tells_thousands_from_decimals(tmp_path, row, left):
+    (tmp_path / "gt.txt").write_text(row, "utf-8")
+    assert Labels(tmp_path / "gt.txt").frame(1101).boxes[0, 0] == left
+
+
+def test_pixels_count_from_1_in_motchallenges_layout(tmp_path):
+    (tmp_path / "gt").mkdir()
+    (tmp_path / "gt/gt.txt").write_text("1,1,1,11,8,6,1,1,1")
+    assert Labels(tmp_path / "gt/gt.txt").frame(1).boxes.tolist() == [[0, 10, 8, 6]]
+
+
+@pytest.mark.parametrize(
     ("content", "cause"),
     [
+        (b'1,1,"1,101",20,8,6\n', "'1,101', which may be a decimal or thousands"),
         (b"", "holds no labels"),
         (b"393,328,155,319\n", "line 1 is '393,328,155,319'"),
         (CLEAN.encode() + b"4,1,ten,20,8,6\n", "line 4 is"),

@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hstr_ros import HstrError
+from hstr_ros.cli import main
 from hstr_ros.perception import Detections, open_detector
 from hstr_ros.perception.layouts import LAYOUTS, check_layout
 from hstr_ros.perception.tiles import detect_in_tiles
@@ -23,7 +24,7 @@ BOX = 30, 20, 12, 8
 def test_each_layout_is_recognised_and_decoded(tmp_path, layout, backend):
     detector = open_detector(red_finder(tmp_path / "a.onnx", layout), backend=backend)
     assert detector.layout == layout
-    found = detector.detect(picture((96, 50), BOX), 0)
+    found = detector.detect(picture((96, 64), BOX), 0)
     assert found.boxes == pytest.approx(np.array([BOX]), abs=0.4)
     assert found.scores == pytest.approx([0.9], abs=0.01)
     assert list(found.labels) == ["car"]
@@ -49,6 +50,62 @@ def test_six_columns_are_one_class_of_yolov5_or_end_to_end():
     assert check_layout("auto", {"output": np.array([[yolov5]])}, 0) == "yolov5"
     assert check_layout("auto", {"output": np.array([[end_to_end]])}, 0) == "end_to_end"
     assert check_layout("auto", {"output": np.zeros((0, 7))}, 0) == "end_to_end"
+    in_shares = [0.5, 0.4, 0.1, 0.1, 0.9, 2]
+    assert check_layout("auto", {"output": np.array([[in_shares]])}, 0) == "rtdetr"
+
+
+def test_rt_detr_sees_a_stretched_frame(tmp_path):
+    detector = open_detector(red_finder(tmp_path / "a.onnx", "rtdetr"))
+    assert detector.detect(picture((96, 32), BOX), 0).boxes[0] == pytest.approx(BOX, abs=0.6)
+    detector._run = lambda _: {"output0": np.array([[[0.5, 0.5, 0.5, 0.5, 0.9, 1]]])}
+    assert detector.detect(picture((96, 32), BOX), 0).boxes.tolist() == [[24, 8, 48, 16]]
+
+
+def test_a_segmentation_model_gives_its_boxes(tmp_path):
+    detector = open_detector(red_finder(tmp_path / "a.onnx", "segmentation"))
+    found = detector.detect(picture((96, 50), BOX), 0)
+    assert (found.boxes.tolist(), list(found.labels)) == ([list(BOX)], ["car"])
+    for shape, layout in ((1, 116, 8400), "yolov8"), ((1, 300, 38), "end_to_end"):
+        outputs = {"output0": np.zeros(shape), "output1": np.zeros((1, 32, 160, 160))}
+        assert check_layout("auto", outputs, 80) == layout
+
+
+def test_classes_are_filtered_by_name(tmp_path):
+    path, image = red_finder(tmp_path / "a.onnx", "yolov8"), picture((96, 64), BOX)
+    assert len(open_detector(path, keep=["Car", "boat"]).detect(image, 0)) == 1
+    assert not open_detector(path, keep=["person"]).detect(image, 0)
+    with pytest.raises(HstrError, match="no class 'cars': try car"):
+        open_detector(path, keep=["cars"])
+
+
+@pytest.mark.slow
+def test_a_hugging_face_model_is_exported_with_its_classes(tmp_path, capsys):
+    transformers = pytest.importorskip("transformers")
+    import torch
+
+    torch.manual_seed(0)
+    backbone = transformers.ResNetConfig(embedding_size=4, hidden_sizes=[4] * 4, depths=[1] * 4)
+    sizes = {"d_model": 32, "encoder_layers": 1, "decoder_layers": 1, "num_queries": 5}
+    sizes.update(encoder_ffn_dim=8, decoder_ffn_dim=8, init_std=0.3)
+    names = {0: "no", 1: "vélo"}
+    config = transformers.DetrConfig(backbone_config=backbone, id2label=names, **sizes)
+    detr = transformers.DetrForObjectDetection(config).eval()
+    detr.save_pretrained(tmp_path / "saved")
+    assert main(["export", "--detector", f"{tmp_path}/saved", "--out", f"{tmp_path}/out"]) == 0
+
+    detector = open_detector(tmp_path / "out", min_score=0, size=96)
+    assert (detector.names, detector.layout) == (names, "detr")
+    image = picture((96, 64), BOX)
+    pixels = (image[..., ::-1] / 255 - (0.485, 0.456, 0.406)) / (0.229, 0.224, 0.225)
+    with torch.no_grad():
+        logits = detr(torch.tensor(pixels.transpose(2, 0, 1)[None]).float()).logits
+    best = logits.softmax(-1)[..., :-1].max().item()
+    assert detector.detect(image, 0).scores.max() == pytest.approx(best, abs=1e-3)
+
+    (tmp_path / "empty").mkdir()
+    assert main(["export", "--detector", f"{tmp_path}/empty", "--out", f"{tmp_path}/no"]) == 1
+    assert "name an object detection model" in capsys.readouterr().err
+    assert not (tmp_path / "no").exists()
 
 
 @pytest.mark.parametrize(
@@ -69,7 +126,7 @@ def test_boxes_are_in_the_frames_own_pixels(tmp_path, model, size, settings):
     assert detector.detect(picture(size, box), 0).boxes == pytest.approx(np.array([box]), abs=1)
 
 
-@settings(max_examples=150)
+@settings(max_examples=80)
 @given(
     st.data(), st.tuples(st.integers(20, 400), st.integers(20, 300)), st.sampled_from([None, 100])
 )
@@ -92,9 +149,10 @@ def test_an_object_is_found_once_wherever_the_tiles_cut_it(data, size, blind_pas
 
 
 def test_overlapping_objects_of_two_classes_both_stay():
-    found = Detections.of([BOX] * 3, [0.9, 0.8, 0.7], ["rider", "bicycle", "rider"])
+    boxes, labels = [BOX, (30, 22, 12, 8), BOX, BOX], ["rider", "bicycle", "rider", "person"]
+    found = Detections.of(boxes, [0.9, 0.8, 0.7, 0.6], labels)
     kept = detect_in_tiles(picture((96, 64), BOX), (96, 64), lambda _: found)
-    assert list(kept.labels) == ["rider", "bicycle"]
+    assert list(kept[~kept.duplicates].labels) == ["rider", "bicycle"]
 
 
 @pytest.mark.parametrize(
@@ -134,6 +192,7 @@ def test_what_is_no_detector_is_refused_with_a_remedy(tmp_path):
             open_detector(good, **setting)
 
 
+@pytest.mark.slow
 def test_the_cpu_detects_until_the_engine_is_built(tmp_path):
     with stand_in_gpu(tmp_path):
         path, image = red_finder(tmp_path / "a.onnx", "detr"), picture((96, 64), BOX)

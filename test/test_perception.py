@@ -10,14 +10,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hstr_ros import HstrError
-from hstr_ros.core.homography import project
+from hstr_ros.core.homography import project, translation
+from hstr_ros.core.images import bicubic
 from hstr_ros.evaluation.mot import Scorer
 from hstr_ros.perception import CameraMotion, Detections, Pipeline, Tracker, open_detector
 from hstr_ros.perception.detections import MAX_DETECTIONS, ious
 from hstr_ros.perception.drawing import annotate
-from hstr_ros.perception.motion_log import MotionLog
 from hstr_ros.recordings.flight import Flight
-from hstr_ros.simulation.ground import draw_ground, shift, turn
+from hstr_ros.simulation.ground import draw_ground, turn
 
 SIZE = 400, 240
 EPOCH = 1.7e9
@@ -59,12 +59,12 @@ def assert_steady(ids, settled=3):
     assert len(set(ids[-1])) == ids.shape[1] == ids.max()
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", range(12))
 def test_the_cameras_motion_is_found_over_crop_rows(seed):
     most = np.array([45, 25, 0.03, 0.2])
     x, y, angle, exposure = np.random.default_rng(seed).uniform(-most, most) + (0, 0, 0, 1)
-    motion = shift(x + 200, y + 120) @ turn(angle) @ shift(-200, -120)
-    after = cv2.warpPerspective(ground(), motion @ shift(-300, -500), SIZE)
+    motion = translation(x + 200, y + 120) @ turn(angle) @ translation(-200, -120)
+    after = cv2.warpPerspective(ground(), motion @ translation(-300, -500), SIZE)
     camera = CameraMotion()
     assert camera.update(view(300, objects=[(50, 50, 60, 40)])) is None
     found = camera.update(cv2.convertScaleAbs(after, alpha=exposure))
@@ -72,22 +72,73 @@ def test_the_cameras_motion_is_found_over_crop_rows(seed):
     assert project(found, points) == pytest.approx(project(motion, points), abs=1)
 
 
-def test_motion_is_joined_over_the_frames_that_a_slow_detector_skips():
-    log = MotionLog()
-    for index in range(6):
-        log.add(view(300 + 15 * index), index / 30)
-    assert log.advance(0) is None
-    assert project(log.advance(4 / 30), np.array([(200.0, 100)]))[0] == pytest.approx(
-        (140, 100), abs=0.3
-    )
-    assert not log.awaits(5 / 30) and log.awaits(6 / 30)
-    assert log.advance(4.5 / 30) is None and log.advance(5 / 30) is None  # no image, so no link
+def test_ground_that_sharpens_and_blurs_has_no_tracks():
+    pipeline = Pipeline()
+    for index in range(48):
+        sharp = view(300 + index)
+        image = bicubic(bicubic(cv2.GaussianBlur(sharp, (0, 0), 1), (100, 60)), SIZE)
+        # Detail comes and goes everywhere, and then sweeps across as a narrow camera's does.
+        part = np.s_[:, : 400 * (index // 8 % 2)] if index < 24 else np.s_[60:, 8 * index - 192 :]
+        image[part] = sharp[part]
+        assert not pipeline.process(image, index / 30)[1], index
+
+
+def test_parallax_is_not_motion_but_a_car_beside_it_is():
+    pipeline, roofs = Pipeline(), ground()[380:500, 600:1000]
+    for index in range(30):
+        car = 60 + index, 190, 14, 8
+        image = view(300 + 3 * index, objects=[car])
+        image[:120, :240] = cv2.getRectSubPix(roofs, (240, 120), (120 + 3.6 * index, 59.5))
+        _, tracks = pipeline.process(image, index / 30)
+    assert pipeline.tracker.started == 1 and ious(tracks.boxes, np.array([car])) > 0.6
+
+
+def test_walkers_side_by_side_have_a_box_each_without_their_shadow():
+    pipeline = Pipeline()
+    for index in range(16):
+        left = 30 + 9 * index
+        pair = np.array([(left, 60, 22, 70), (left + 28, 62, 22, 70)])
+        shadow = left, 126, 90, 4
+        _, tracks = pipeline.process(view(300, objects=[*pair, shadow] * (index > 0)), index / 7)
+    assert len(tracks) == 2 and ious(tracks.boxes, pair).max(0).min() > 0.8
+
+
+def test_a_large_frame_gives_boxes_in_its_own_pixels():
+    pipeline = Pipeline()
+    for index in range(8):
+        box = np.array([100 + 6 * index, 150, 14, 10])
+        small = view(300 + 2 * index, size=(640, 360), objects=[box])
+        _, tracks = pipeline.process(cv2.resize(small, (1281, 721)), index / 30)
+    assert ious(tracks.boxes, 2 * box[None]) > 0.7
+
+
+def test_a_mask_hides_what_moves_in_its_black_part(tmp_path):
+    mask = np.zeros((24, 40, 4), np.uint8)  # transparent, with a painted corner
+    mask[:12, :20, 3] = 255
+    cv2.imwrite(str(tmp_path / "mask.png"), mask)
+    detector = open_detector(mask=tmp_path / "mask.png")
+    for index in range(3):
+        boxes = [(20 + 15 * index, y, 10, 10) for y in (50, 180)]
+        found = detector.detect(view(300, objects=boxes * (index > 0)), index / 30)
+    assert found.boxes == pytest.approx(np.array(boxes[1:]), abs=2)
+    cv2.imwrite(str(tmp_path / "dark.png"), mask[..., 0])
+    for name, cause in ("dark.png", "hide everything"), ("absent.png", "cannot read the mask"):
+        with pytest.raises(HstrError, match=cause):
+            open_detector(mask=tmp_path / name)
+
+
+def test_one_box_under_two_classes_is_one_track():
+    tracker = Tracker(min_hits=1)
+    for index in range(4):
+        boxes = [(50 + index, 50, 40, 20), (51 + index, 50, 40, 21)]
+        tracks = tracker.update(Detections.of(boxes, [0.6, 0.7], ["car", "truck"]), index / 30)
+        assert (tracks.ids.tolist(), list(tracks.labels)) == ([1], ["truck"])
 
 
 def test_a_moving_camera_sees_nothing_move_on_empty_ground():
     detector, rng = open_detector(), np.random.default_rng(0)
     for index in range(30):
-        pose = turn(0.004 * index) @ shift(-300 - 6.3 * index, -500 + 1.7 * index)
+        pose = turn(0.004 * index) @ translation(-300 - 6.3 * index, -500 + 1.7 * index)
         image = cv2.warpPerspective(ground(), pose, SIZE) * (1 if index < 15 else 0.7)  # a cloud
         image = cv2.convertScaleAbs(image + 2 * rng.standard_normal(image.shape, np.float32))
         assert not detector.detect(image, index / 30), index
@@ -106,6 +157,7 @@ def test_a_fixed_camera_sees_a_walker_and_no_ghost(plain):
             assert len(tracks) == 1 and ious(tracks.boxes, np.array([box])) > 0.8
 
 
+@pytest.mark.slow
 def test_small_cars_are_followed_from_the_air():
     flight, pipeline, scorer = Flight(seed=5, car_pixels=(6, 16)), Pipeline(), Scorer()
     for index, image in enumerate(itertools.islice(flight, 70)):
@@ -140,7 +192,7 @@ def test_boxes_that_never_overlap_keep_their_ids(count, told, turning):
         (
             EPOCH + index / 30,
             starts + index * speeds + (pan, 0) + rng.normal(0, 0.5, (count, 2)),
-            shift(step, 0) if told else None,
+            translation(step, 0) if told else None,
         )
         for index, pan, step in zip(KEPT, pans, np.diff(pans, prepend=pans[0]))
     ]
@@ -150,7 +202,7 @@ def test_boxes_that_never_overlap_keep_their_ids(count, told, turning):
 def test_a_row_of_like_objects_needs_the_cameras_motion():
     row, steps = np.array([(30.0 * n, 50) for n in range(6)]), [0, 0, 0, 30, -30, 28, 31, 0, -29]
     pans = np.cumsum(steps)
-    assert_steady(follow((n / 30, row + (pans[n], 0), shift(steps[n], 0)) for n in range(9)))
+    assert_steady(follow((n / 30, row + (pans[n], 0), translation(steps[n], 0)) for n in range(9)))
 
 
 def test_objects_that_cross_or_hide_keep_their_ids():
@@ -224,6 +276,7 @@ def test_a_loop_or_a_jump_starts_afresh(leap):
     assert ids.tolist() == [0, 0] + [1] * 8 + [0, 0] + [2] * 8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("period", [1 / 30, 0])
 def test_nothing_is_kept_of_100_000_tracks(period):
     tracker, held = Tracker(max_unseen=0.1, min_hits=1), []

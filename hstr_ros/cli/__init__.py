@@ -9,6 +9,7 @@ import signal
 import sys
 from typing import Sequence
 
+from hstr_ros.cli import terminal
 from hstr_ros.errors import HstrError
 from hstr_ros.interrupts import stop_on_signals
 
@@ -18,6 +19,7 @@ COMMANDS = [
     "demo",
     "simulate",
     "fuse",
+    "track",
     "train",
     "adapt",
     "evaluate",
@@ -42,7 +44,6 @@ def make_parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     # The libraries' own complaints about a bad file would bury ours.
     os.environ.setdefault("OPENCV_LOG_LEVEL", "OFF")
-    os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
     name = "hstr"
     with stop_on_signals() as signals:
         try:
@@ -54,7 +55,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             if signals or isinstance(error, KeyboardInterrupt):
                 print(f"{name}: interrupted", file=sys.stderr)
                 return 128 + (signals[0] if signals else signal.SIGINT)
-            if isinstance(error, MemoryError):
+            if not isinstance(error, HstrError) and terminal.is_out_of_memory(error):
                 error = HstrError("out of memory: use smaller images, or free some")
             if not isinstance(error, (HstrError, OSError)):
                 raise

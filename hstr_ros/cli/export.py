@@ -1,6 +1,7 @@
 """Write a model as ONNX for one output size, and count its operations and bytes.
 
 The graphs use opset 16, and only operators that TensorRT 8.5 has. weights.npz goes beside them.
+With --detector, write a Hugging Face detection model as an ONNX file with its class names instead.
 """
 
 from __future__ import annotations
@@ -23,9 +24,15 @@ if TYPE_CHECKING:
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--out", type=Path, required=True, metavar="DIR", help="a new folder")
+    add("--detector", metavar="NAME_OR_FOLDER", help="such as facebook/detr-resnet-50")
     add("--model", default="lite", help="the network (default: %(default)s)")
     add("--weights", metavar="PATH", help="its weights (default: the shipped ones)")
-    add("--size", type=options.size, default="672x380", metavar="WxH", help="the output's size")
+    add(
+        "--size",
+        type=options.size,
+        metavar="WxH",
+        help="the output's size (default: 672x380), or a detector's input (default: its own)",
+    )
     add("--reference-size", type=options.size, metavar="WxH", help="(default: the output's)")
     options.add_scale_option(parser)
     add(
@@ -36,6 +43,31 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    if args.detector:
+        _export_detector(args)
+    else:
+        args.size = args.size or (672, 380)
+        _export_fusion(args)
+
+
+def _export_detector(args: argparse.Namespace) -> None:
+    from hstr_ros.outputs import new_output
+    from hstr_ros.perception.onnx_detector import EXPORTED_NAME
+
+    options.refuse(args, "weights reference_size engine", "fusion models")
+    name = "" if args.out.suffix.lower() == ".onnx" else EXPORTED_NAME
+    with new_output(args.out) as temporary:
+        try:
+            from hstr_ros.perception.hugging_face import export_detector
+        except ImportError as error:
+            raise HstrError(f"{error}: pip install torch transformers timm") from None
+        model = export_detector(args.detector, args.size)
+        (temporary / name).parent.mkdir(exist_ok=True)
+        (temporary / name).write_bytes(model.SerializeToString())
+    print(f"Wrote {args.out / name}: give it as detector:= or --detector")
+
+
+def _export_fusion(args: argparse.Namespace) -> None:
     from hstr_ros.backends.fixed_size import crop_pictures, fixed_graphs
     from hstr_ros.core.images import check_size
     from hstr_ros.core.optics import SCALES

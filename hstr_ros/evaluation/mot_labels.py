@@ -7,7 +7,7 @@ import re
 import sqlite3
 import weakref
 from pathlib import Path
-from typing import Iterable, Iterator
+from typing import Iterator, TextIO
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from hstr_ros.errors import HstrError
 from hstr_ros.perception.detections import MAX_COORDINATE, MAX_DETECTIONS, Detections
 
 MAX_LINE = 4096  # characters
+GROUPED = r"[-+]?[1-9]\d{{0,2}}([{}]\d{{3}})+"  # a number whose thousands that mark could part
 FORM = "write each row as frame,id,left,top,width,height"
 # What a header may call each column, without bb, box and punctuation, likeliest first.
 NAMES = (
@@ -31,7 +32,8 @@ NAMES = (
 class Labels:
     """A label file, checked at once and then kept on disk, since its rows come in any order.
 
-    Frames count from 1, or from 0 in a file that has a frame 0.
+    Frames count from 1, or from 0 in a file that has a frame 0. Pixels count from 0, or from 1 in
+    MOTChallenge's layout, where the file is SEQUENCE/gt/gt.txt.
     """
 
     def __init__(self, path: str | Path) -> None:
@@ -43,8 +45,10 @@ class Labels:
         )
         try:
             with Path(path).open(encoding="utf-8-sig", errors="replace") as file:
-                for number, row in _rows(iter(lambda: file.readline(MAX_LINE), "")):
-                    self._add(number, row)
+                marks = {_decimal_mark(cell) for _, _, cells in _rows(file) for cell in cells}
+                file.seek(0)
+                for number, line, cells in _rows(file):
+                    self._add(number, _numbers(number, line, cells, marks))
         except OSError as error:
             raise HstrError(f"cannot read labels {path} ({error.strerror}): name a file") from None
         except HstrError as error:
@@ -58,6 +62,7 @@ class Labels:
         if most > MAX_DETECTIONS:
             raise HstrError(f"{path} has {most} labels in a frame: use at most {MAX_DETECTIONS}")
         self._offset = int(first == 0)
+        self._first_pixel = int(Path(path).resolve().parts[-2:] == ("gt", "gt.txt"))
         self.last_frame: int = last + self._offset
 
     def frame(self, number: int) -> Detections:
@@ -65,7 +70,8 @@ class Labels:
         query = "SELECT * FROM labels WHERE frame = ?"
         rows = self._store.execute(query, [int(number) - self._offset]).fetchall()
         table = np.array(rows, float).reshape(-1, 7)
-        return Detections.of(table[:, 2:6], table[:, 6], ids=table[:, 1].astype(np.int64))
+        labels = Detections.of(table[:, 2:6], table[:, 6], ids=table[:, 1].astype(np.int64))
+        return labels.moved(shift=-self._first_pixel)
 
     def _add(self, number: int, row: list[float]) -> None:
         frame, identity, *box = row[:6]
@@ -87,35 +93,65 @@ class Labels:
                 )
 
 
-def _rows(lines: Iterable[str]) -> Iterator[tuple[int, list[float]]]:
-    """Each row's line number and values. Titles and a header may come before the first."""
+def format_rows(frame: int, tracks: Detections) -> Iterator[str]:
+    """A frame's lines. No score is written as 0, which would mark its row as one to ignore."""
+    for number, box, score in zip(tracks.ids, tracks.boxes, np.maximum(tracks.scores, 0.01)):
+        yield f"{frame},{number},{','.join(f'{x:.2f}' for x in box)},{score:.2f},-1,-1,-1\n"
+
+
+def _rows(file: TextIO) -> Iterator[tuple[int, str, list[str]]]:
+    """Each row's line number, line and cells. Titles and a header may come before the first."""
     columns, started = list(range(len(NAMES))), False
-    for number, line in enumerate(lines, 1):
+    for number, line in enumerate(iter(lambda: file.readline(MAX_LINE), ""), 1):
         if "\0" in line or len(line) >= MAX_LINE:
             raise HstrError(f"line {number} is not a row of text: save the file as UTF-8 text")
         cells = _cells(re.sub(r"(^|\s)#.*", "", line))
         if not any(cells):
             continue
-        numbers = sum(bool(re.fullmatch(r"[-+]?\d[.\d]*", cell)) for cell in cells)
+        numbers = sum(bool(re.fullmatch(r"[-+]?\d[.,\d]*", cell)) for cell in cells)
         if not started and numbers < min(3, len(cells)):
             columns = _columns(cells, number) or columns
             continue
         started = True
         chosen = [cells[column] if column < len(cells) else "" for column in columns]
-        try:
-            yield number, [float(cell) for cell in chosen[:6] + list(filter(None, chosen[6:]))]
-        except ValueError:
-            raise HstrError(f"line {number} is {line.strip()[:80]!r}: {FORM}") from None
+        yield number, line, chosen[:6] + list(filter(None, chosen[6:]))
 
 
 def _cells(line: str) -> list[str]:
-    """Where something else parts the cells, a comma is a decimal one."""
     line = line.replace("\ufeff", "").replace("\x1a", "").replace("\u2212", "-")
     mark = next((mark for mark in ";\t|," if line.count(mark) >= 5), None)
     cells = (
         next(csv.reader([line], delimiter=mark, skipinitialspace=True)) if mark else line.split()
     )
-    return [cell.strip().strip(",").replace(",", ".") for cell in cells]
+    return [re.sub(r"(?<=\d)[\s'’](?=\d{3})", "", cell.strip().strip(",")) for cell in cells]
+
+
+def _decimal_mark(cell: str) -> str:
+    """The point or comma that can only be this number's decimal mark, or nothing."""
+    mark = re.search(r"[.,](?=\d*([eE][-+]?\d+)?$)", cell)
+    return mark[0] if mark and not re.fullmatch(GROUPED.format(mark[0]), cell) else ""
+
+
+def _numbers(number: int, line: str, cells: list[str], marks: set[str]) -> list[float]:
+    """A row's values. The decimal `marks` of the whole file say what 1,101 and 1.101 mean."""
+    values = []
+    for column, cell in enumerate(cells):
+        decimal = _decimal_mark(cell) or ("," if marks - {""} == {","} else ".")
+        if column < 2:  # frames and ids are whole
+            decimal = _decimal_mark(cell)
+        elif re.fullmatch(GROUPED.format(","), cell) and len(marks - {""}) != 1:
+            raise HstrError(
+                f"line {number} has {cell!r}, which may be a decimal or thousands: "
+                "save the file with decimal points and no thousands separators"
+            )
+        whole, _, fraction = cell.partition(decimal) if decimal else (cell, "", "")
+        if re.fullmatch(GROUPED.format(".,"), whole):
+            whole = re.sub("[.,]", "", whole)
+        try:
+            values.append(float(f"{whole}.{fraction}" if fraction else whole))
+        except ValueError:
+            raise HstrError(f"line {number} is {line.strip()[:80]!r}: {FORM}") from None
+    return values
 
 
 def _columns(cells: list[str], number: int) -> list[int] | None:

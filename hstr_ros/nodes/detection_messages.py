@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from typing import Any, Mapping
+
 import numpy as np
 from std_msgs.msg import Header
 
 from hstr_ros.errors import HstrError
 from hstr_ros.perception import Detections
+from hstr_ros.perception.bearings import Bearings
 
 try:
     from vision_msgs.msg import Detection2D, Detection2DArray, ObjectHypothesisWithPose
@@ -17,13 +20,28 @@ except ImportError:
     ) from None
 
 
-def to_message(header: Header, found: Detections) -> Detection2DArray:
+def to_message(
+    header: Header,
+    found: Detections,
+    rays: Bearings | None = None,
+    results: Mapping[int, Any] | None = None,
+) -> Detection2DArray:
+    """`results` are what a detector said of each id. Its other classes and its pose are kept."""
     message = Detection2DArray(header=header)
-    rows = found.centres.tolist(), found.boxes[:, 2:].tolist(), found.scores.tolist(), found.labels
-    for centre, size, score, label in zip(*rows):
-        result = ObjectHypothesisWithPose()
-        result.hypothesis.class_id, result.hypothesis.score = label, score
-        detection = Detection2D(header=header, results=[result])
+    rows = found.centres.tolist(), found.boxes[:, 2:].tolist(), found.ids.tolist()
+    for row, (centre, size, number) in enumerate(zip(*rows)):
+        best = ObjectHypothesisWithPose()
+        best.hypothesis.class_id = found.labels[row]
+        best.hypothesis.score = float(found.scores[row])
+        given = sorted((results or {}).get(number, ()), key=lambda each: -each.hypothesis.score)
+        if given and given[0].pose.pose.position != best.pose.pose.position:
+            best.pose = given[0].pose
+        elif rays is not None:
+            place, turn = best.pose.pose.position, best.pose.pose.orientation
+            place.x, place.y, place.z = rays.directions[row].tolist()
+            turn.x, turn.y, turn.z, turn.w = rays.orientations[row].tolist()
+            best.pose.covariance = rays.covariances[row].ravel()
+        detection = Detection2D(header=header, results=[best, *given[1:]], id=str(number or ""))
         box = detection.bbox
         box.center.position.x, box.center.position.y = centre
         box.size_x, box.size_y = size
@@ -31,28 +49,13 @@ def to_message(header: Header, found: Detections) -> Detection2DArray:
     return message
 
 
-def with_ids(
-    message: Detection2DArray, found: Detections, tracks: Detections, rows: np.ndarray
-) -> Detection2DArray:
-    """The tracks as those rows of the message, so that all else a detector said is passed on."""
-    answer = Detection2DArray(header=message.header)
-    mended = (tracks.boxes != found.boxes[rows]).any(1) | (np.bincount(rows)[rows] > 1)
-    for index, row in enumerate(rows.tolist()):
-        detection = message.detections[row]
-        if mended[index]:
-            (own,) = to_message(detection.header, tracks[[index]]).detections
-            own.results, detection = detection.results, own
-        detection.id = str(tracks.ids[index])
-        answer.detections.append(detection)
-    return answer
-
-
 def from_message(message: Detection2DArray) -> Detections:
     """One row for each detection, with its likeliest class."""
-    boxes, labels = [], []
+    boxes, scores, labels = [], [], []
     for detection in message.detections:
         box, centre = detection.bbox, detection.bbox.center.position
         boxes.append((centre.x - box.size_x / 2, centre.y - box.size_y / 2, box.size_x, box.size_y))
         best = max(detection.results, key=lambda result: result.hypothesis.score, default=None)
+        scores.append(best.hypothesis.score if best else 0.0)
         labels.append(best.hypothesis.class_id if best else "")
-    return Detections.of(boxes, labels=labels)
+    return Detections.of(boxes, np.nan_to_num(scores), labels)

@@ -9,6 +9,8 @@ PERCEPTION_SETTINGS = {
     "detector_size": Setting(800, "The longest side of its input, if it takes any.", (32, 8192)),
     "detector_layout": Setting("auto", "The form of its outputs. auto tells by a trial run."),
     "detector_levels": Setting("auto", "Its input's levels: unit, imagenet, bytes or auto."),
+    "detector_keep": Setting([], "The classes to report, such as [car, truck]. Empty for all."),
+    "detector_mask": Setting("", "An image that is black where detections are to be ignored."),
     "min_score": Setting(0.3, "The ONNX detector's least score.", (0, 1), live=True),
     "tiles": Setting(True, "Cut a frame larger than the detector's input into tiles.", live=True),
     "min_contrast": Setting(
@@ -18,7 +20,7 @@ PERCEPTION_SETTINGS = {
     "max_unseen": Setting(
         1.5, "Seconds for which a hidden object keeps its id.", (0, 60), live=True
     ),
-    "use_images": Setting(True, "Track with the images, for the camera's motion and a preview."),
+    "use_images": Setting(True, "Follow objects in the images, and publish tracks for each."),
     "preview_rate": Setting(15.0, "Previews a second, at most.", (0.1, 120), live=True),
     "preview_width": Setting(960, "The preview's greatest width.", (64, 7680), live=True),
 }

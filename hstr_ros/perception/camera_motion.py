@@ -9,8 +9,9 @@ import numpy as np
 
 from hstr_ros.core.homography import project
 from hstr_ros.core.images import Size, check_image, resize_matrix, size_of
+from hstr_ros.perception.reduction import ReducedImage, in_reduced_pixels
 
-WORKING_PIXELS = 100_000  # at most; the picture is reduced by a whole factor
+FLOW_PIXELS = 150_000  # at most, in the reduced picture in which corners are followed
 MIN_SIDE = 32
 CORNERS, MIN_CORNERS = 80, 10
 MIN_SPREAD = 0.1  # share of the picture that they span, so that no one object passes for the view
@@ -32,17 +33,18 @@ class CameraMotion:
         self._size: Size | None = None
         self._thumbnail: np.ndarray = np.empty(0)
 
-    def update(self, image: np.ndarray) -> np.ndarray | None:
-        """The homography from the last image's pixels to this one's, or None if it is unknown."""
-        check_image(image, "the image")
-        size, last_size = size_of(image), self._size
-        factor = math.ceil(math.sqrt(size[0] * size[1] / WORKING_PIXELS))
-        width, height = size[0] // factor, size[1] // factor
-        if min(width, height) < MIN_SIDE:
+    def update(self, image: np.ndarray | ReducedImage) -> np.ndarray | None:
+        """The homography from the last frame's pixels to this one's, or None if it is unknown."""
+        if not isinstance(image, ReducedImage):
+            check_image(image, "the image")
+            image = ReducedImage(image)
+        size = image.size
+        last_size, self._size = self._size, size
+        grey = cv2.cvtColor(image.image, cv2.COLOR_BGR2GRAY)
+        grey, factor = ReducedImage(grey, image.factor).within(FLOW_PIXELS)
+        if min(grey.shape) < MIN_SIDE:
             self._size = None
             return None
-        grey = cv2.cvtColor(image[: factor * height, : factor * width], cv2.COLOR_BGR2GRAY)
-        grey = cv2.resize(grey, (width, height), interpolation=cv2.INTER_AREA)
         thumbnail = cv2.pyrDown(cv2.pyrDown(grey)).astype(np.float32)
         if size == last_size:
             # The flow's pyramid reaches some way by itself; correlation finds a larger jump.
@@ -51,13 +53,11 @@ class CameraMotion:
                 step = self._follow(grey, 4 * _jump(self._thumbnail, thumbnail))
         else:
             step = None
-        self._size, self._thumbnail = size, thumbnail
+        self._thumbnail = thumbnail
         if step is None:
             self._choose_key(grey)
-        if step is None or last_size is None:
             return resize_matrix(last_size, size) if last_size and last_size != size else None
-        enlarge = resize_matrix((1, 1), (factor, factor))
-        return enlarge @ step @ np.linalg.inv(enlarge)
+        return in_reduced_pixels(step, 1 / factor)
 
     def _choose_key(self, grey: np.ndarray) -> None:
         self._key, self._pose = grey, np.eye(3)  # from the key's pixels to the last frame's

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Iterable
 
 import numpy as np
 from scipy.sparse.csgraph import connected_components
@@ -12,6 +12,8 @@ from hstr_ros.errors import HstrError
 
 MAX_DETECTIONS = 2000  # in one frame
 MAX_COORDINATE = 1e6  # pixels
+SAME_BOX = 0.8  # IoU; a rider and their bicycle overlap less
+MOVING = "moving"  # the class of the motion detector's boxes
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +38,11 @@ class Detections:
                 "with a score, a label and an id for each"
             ) from None
 
+    @classmethod
+    def concatenate(cls, parts: Iterable[Detections]) -> Detections:
+        columns = zip(*((part.boxes, part.scores, part.labels, part.ids) for part in parts))
+        return cls(*map(np.concatenate, columns))
+
     def __len__(self) -> int:
         return len(self.boxes)
 
@@ -52,6 +59,16 @@ class Detections:
         """Which rows hold a box that could lie in a picture, and a finite score."""
         bounded = (np.abs(self.boxes) < MAX_COORDINATE).all(1)
         return bounded & (self.boxes[:, 2:] >= 0).all(1) & np.isfinite(self.scores)
+
+    @property
+    def duplicates(self) -> np.ndarray:
+        """Which rows repeat a likelier one's box under another class, as a truck that is a car."""
+        if len(set(self.labels)) < 2:
+            return np.zeros(len(self), bool)
+        classes = np.unique(self.labels, return_inverse=True)[1]
+        ranks = np.argsort(np.argsort(-self.scores, kind="stable"))
+        rivals = (classes[:, None] != classes) & (ranks[:, None] > ranks)
+        return np.any(rivals & (ious(self.boxes, self.boxes) > SAME_BOX), 1)
 
     def best(self, count: int = MAX_DETECTIONS) -> Detections:
         """At most `count`, by falling score."""

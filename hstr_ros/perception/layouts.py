@@ -18,9 +18,17 @@ Decoded = Tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 def _table(outputs: Outputs) -> np.ndarray:
-    """The first output. Older YOLO exports add their raw feature maps."""
-    first = next(iter(outputs.values()))
-    return first.reshape(first.shape[-2:])
+    """The output with the boxes. Older YOLO exports add their raw feature maps after it.
+
+    A segmentation export adds mask prototypes, and a coefficient for each to every box.
+    """
+    first, *others = sorted(outputs.values(), key=lambda x: x.ndim)
+    table = first.reshape(first.shape[-2:])
+    if [x.ndim for x in others] != [4]:
+        return table
+    masks, (height, width) = others[0].shape[1], table.shape
+    in_rows = height <= masks + 4 or masks + 4 < width < height
+    return table[:, :-masks] if in_rows else table[:-masks]
 
 
 def _from_centres(boxes: np.ndarray, size: Size) -> np.ndarray:
@@ -52,6 +60,11 @@ def _end_to_end(outputs: Outputs, size: Size) -> Decoded:
     if rows.shape[1] == 7:  # YOLOv7's: the picture's number, the box, the class, the score
         rows = rows[:, [1, 2, 3, 4, 6, 5]]
     return _from_corners(rows[:, :4]), rows[:, 4], rows[:, 5]
+
+
+def _rtdetr(outputs: Outputs, size: Size) -> Decoded:
+    rows = _table(outputs)
+    return _from_centres(rows[:, :4], size), rows[:, 4], rows[:, 5]
 
 
 def _named(outputs: Outputs, *words: str) -> np.ndarray | None:
@@ -91,16 +104,21 @@ LAYOUTS: dict[str, Callable[[Outputs, Size], Decoded]] = {
     "yolov8": _yolov8,
     "yolov8_rows": _yolov8_rows,
     "end_to_end": _end_to_end,
+    "rtdetr": _rtdetr,
     "lists": _lists,
     "detr": _detr,
     "detr_sigmoid": _detr_sigmoid,
 }
+STRETCHED = "rtdetr", "yolov8_rows", "detr", "detr_sigmoid"  # models that learnt with no padding
 
 
-def check_layout(layout: str, outputs: Outputs, classes: int) -> str:
-    """The layout of a trial run's outputs, for "auto". `classes` is 0 where it is not known."""
+def check_layout(layout: str, outputs: Outputs, classes: int, head: str = "") -> str:
+    """The layout of a trial run's outputs, for "auto".
+
+    `classes` is 0 where it is not known. `head` is that of Ultralytics' metadata.
+    """
     try:
-        layout = _recognise(outputs, classes) if layout == "auto" else layout
+        layout = _recognise(outputs, classes, head) if layout == "auto" else layout
         boxes, scores, numbers = LAYOUTS[layout](outputs, (1, 1))
         if boxes.shape == (len(scores), 4) and scores.shape == numbers.shape and _shares(scores):
             return layout
@@ -113,7 +131,7 @@ def check_layout(layout: str, outputs: Outputs, classes: int) -> str:
     )
 
 
-def _recognise(outputs: Outputs, classes: int) -> str:
+def _recognise(outputs: Outputs, classes: int, head: str) -> str:
     if all(_named(outputs, *words) is not None for words in (["score"], ["label", "class"])):
         return "lists"
     if sum(x.ndim == 3 for x in outputs.values()) > 1:
@@ -125,6 +143,12 @@ def _recognise(outputs: Outputs, classes: int) -> str:
         return "detr_sigmoid" if classes == width or np.median(logits.max(1)) < 0 else "detr"
     table = _table(outputs)
     height, width = table.shape
+    if width == 6 and np.all(table[:, 5] % 1 == 0):
+        in_shares = table.size and 0 < table[:, :4].max() <= 1.5
+        if head == "RTDETRDecoder" or in_shares:
+            return "rtdetr"
+    if head == "RTDETRDecoder":
+        return "yolov8_rows"
     if width in (6, 7) and (width == 6 or next(iter(outputs.values())).ndim == 2):
         boxes, scores, numbers = _end_to_end(outputs, (1, 1))
         if np.all(numbers % 1 == 0) and np.all(boxes[:, 2:] > -1) and _shares(scores):

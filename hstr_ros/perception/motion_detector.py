@@ -2,27 +2,38 @@
 
 from __future__ import annotations
 
+from pathlib import Path
+from typing import Sequence
+
 import cv2
 import numpy as np
 
-from hstr_ros.perception.background import PERIOD, Background
+from hstr_ros.core.images import check_image, size_of
+from hstr_ros.perception.background import PERIOD, UNSEEN, Background
+from hstr_ros.perception.blobs import Blobs, colours, contrast
 from hstr_ros.perception.camera_motion import CameraMotion
-from hstr_ros.perception.detections import Detections, areas, intersections
-from hstr_ros.perception.pace import Pace
-from hstr_ros.perception.patches import Patches, colours, contrast
+from hstr_ros.perception.detections import MOVING, Detections, areas, intersections
+from hstr_ros.perception.filters import DetectionFilter
+from hstr_ros.perception.interval import FrameInterval
+from hstr_ros.perception.reduction import ReducedImage, in_reduced_pixels
+from hstr_ros.perception.silhouettes import separate
 
-LABEL = "moving"
-MAX_GAP = 3.0  # seconds without a frame, after which the ground is learnt afresh
+# Pixels are those of the reduced frame.
+MAX_GAP = 3.0  # seconds without a frame, after which the background is learnt afresh
 MAX_CHANGED = 0.4  # share of the picture; more is a cut or a flash, not objects
 MIN_SIDE = 8  # pixels; OpenCV takes a smaller picture for a list of numbers
 MIN_AREA = 6  # pixels
-MIN_MOVED = 0.15  # share of a patch that must have changed of late
-# A patch's outline in the frame, over that in the background: below the first, something has left;
-# above the second, something is there, even if it stands still.
+BORDER = 2  # pixels that are ignored: many videos have a dark edge, which moves with the camera
+MIN_MOVED = 0.15  # share of a blob that must have changed lately
+# A blob's outline in the frame, divided by its outline in the background. Below the first, it is
+# the spot that something has left. Above the second, something is there, even if it stands still.
 GHOST, SOLID = 0.8, 2.5
-CORE = 0.3  # share of a patch's strongest change that bounds its box, whatever the blur
+CORE = 0.3  # share of a blob's strongest change that bounds its box, whatever the blur
 FIRM = 30  # grey levels of change that always count
-REACH, MAX_REACH = 0.2, 16  # for a box's parts: a share of its longer side, and pixels
+REACH, MAX_REACH = 0.2, 16  # between an object's parts: a share of its longer side, and pixels
+CELL, REGION = 16, 7  # misalignment is the median over 7 x 7 cells of 16 x 16 pixels
+MISALIGNMENT_TOLERANCE = 2.0  # times the change that it explains
+FLAT = 8.0  # grey levels added to the ground's contrast, so that plain ground has a ratio too
 _NEAR = np.ones((3, 3), np.uint8)
 
 
@@ -31,54 +42,63 @@ class MotionDetector:
 
     note = "moving objects, with the camera's motion cancelled"
 
-    def __init__(self, min_contrast: float = 16) -> None:
-        self.min_contrast = min_contrast
+    def __init__(
+        self, min_contrast: float = 16, keep: Sequence[str] = (), mask: str | Path | None = None
+    ) -> None:
+        self.min_contrast, self._filter = min_contrast, DetectionFilter(keep, mask, [MOVING])
         self.motion: np.ndarray | None = None  # from the frame before the last to the last
-        self._camera, self._pace = CameraMotion(), Pace()
+        self._camera, self._interval = CameraMotion(), FrameInterval()
         self._ground: Background | None = None
 
     def detect(self, image: np.ndarray, stamp: float) -> Detections:
         """The boxes of the moving objects. The first frame of a stream gives none."""
-        step = abs(self._pace.step(stamp))
-        self.motion = self._camera.update(image)
-        if min(image.shape[:2]) < MIN_SIDE:
+        check_image(image, "the image")
+        step, picture = abs(self._interval.step(stamp)), ReducedImage(image).within()
+        self.motion = self._camera.update(picture)
+        if min(size_of(picture.image)) < MIN_SIDE:
             return Detections.of()
-        frame = cv2.cvtColor(cv2.GaussianBlur(image, (3, 3), 0.6), cv2.COLOR_BGR2BGRA)
-        ground = self._ground
-        if ground is None or ground.shape != frame.shape or step > MAX_GAP:
-            return self._restart(frame)
-        # A view with nothing to follow, such as the sky, also looks the same when it moves.
-        ground.move(np.eye(3) if self.motion is None else self.motion, step)
+        frame = cv2.GaussianBlur(cv2.cvtColor(picture.image, cv2.COLOR_BGR2BGRA), (3, 3), 0.6)
+        ground, found = self._ground, None
+        if ground is not None and ground.shape == frame.shape and step <= MAX_GAP:
+            # A view with nothing to follow, such as the sky, also looks the same when it moves.
+            motion = np.eye(3) if self.motion is None else self.motion
+            ground.move(in_reduced_pixels(motion, picture.factor), step)
+            found = self._compare(frame, ground)
+        if found is None:
+            self._ground = Background(frame)
+            return Detections.of()
+        return self._filter.apply(found.moved(picture.factor), size_of(image))
+
+    def _compare(self, frame: np.ndarray, ground: Background) -> Detections | None:
+        """The objects, or None if the frame shows another scene. Also updates the background."""
         expected = ground.expect(frame)
         change = _strongest(cv2.absdiff(frame, expected))
         excess = cv2.subtract(change, cv2.extractChannel(expected, 3))
         mask = cv2.threshold(excess, self.min_contrast / 2, 255, cv2.THRESH_BINARY)[1]
         mask = cv2.morphologyEx(mask, cv2.MORPH_CLOSE, _NEAR)
+        mask[:BORDER] = mask[-BORDER:] = mask[:, :BORDER] = mask[:, -BORDER:] = 0
         if cv2.countNonZero(mask) > mask.size * MAX_CHANGED / (1 + (self.motion is None)):
-            return self._restart(frame)
+            return None
 
-        patches = Patches(mask)
-        x, y = patches.places.T // 2
-        peaks = patches.largest(excess.take(patches.pixels))
-        novelty = patches.largest(_novelty(frame, expected)[y, x])
-        clear = (np.minimum(peaks, novelty) > self.min_contrast) & (patches.areas >= MIN_AREA)
-        patches.keep(clear)
+        blobs = Blobs(mask)
+        peaks = blobs.max(excess.take(blobs.pixels))
+        clear = (peaks > self.min_contrast) & (blobs.areas >= MIN_AREA)
+        clear &= blobs.max(_novelty(frame, expected, blobs.points)) > self.min_contrast
+        blobs.keep(clear)
         peaks = peaks[clear].astype(float)
 
-        lately = contrast(colours(frame, patches.pixels), ground.earlier(patches.places))
-        moved = patches.total(lately > patches.spread(np.minimum(peaks / 2, FIRM))) / patches.areas
-        now, then = patches.outlines(frame, expected)
-        presence = patches.total(now) / (patches.total(then) + 1)
+        lately = contrast(colours(frame, blobs.pixels), ground.earlier(blobs.points))
+        moved = blobs.sum(lately > blobs.per_pixel(np.minimum(peaks / 2, FIRM))) / blobs.areas
+        now, then = blobs.outlines(frame, expected)
+        presence = blobs.sum(now) / (blobs.sum(then) + 1)
         objects = (presence > GHOST) & ((moved >= MIN_MOVED) | (presence > SOLID) & ground.steady)
+        foreground = blobs.mask(objects)
         if ground.age >= PERIOD - 1e-3:
-            ground.learn(frame, expected, change, patches.mask(objects), patches.mask(~objects))
+            ground.update(frame, expected, change, foreground, blobs.mask(~objects))
         scores = peaks / (peaks + self.min_contrast)
-        found = Detections.of(_boxes(patches, change, now > then), scores, LABEL)
-        return _with_parts(found[objects & (found.boxes[:, 2:] > 0).all(1)].best())
-
-    def _restart(self, frame: np.ndarray) -> Detections:
-        self._ground = Background(frame)
-        return Detections.of()
+        found = Detections.of(_boxes(blobs, change, now > then), scores, MOVING)
+        found = _with_parts(found[objects & (found.boxes[:, 2:] > 0).all(1)].best())
+        return separate(found, change & foreground).best()
 
 
 def _strongest(channels: np.ndarray) -> np.ndarray:
@@ -86,21 +106,35 @@ def _strongest(channels: np.ndarray) -> np.ndarray:
     return cv2.max(cv2.max(blue, green), red)
 
 
-def _novelty(frame: np.ndarray, expected: np.ndarray) -> np.ndarray:
-    """At half size, how far each colour is from all that the ground has near there.
+def _novelty(frame: np.ndarray, expected: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """Grey levels of change at these points that blur and misalignment do not explain.
 
-    Texture that has only sharpened, or shifted by parallax, brings no new colour.
+    Ground that has sharpened, or shifted by parallax, brings no new colour at half size. What it
+    does bring is in proportion to its contrast, by about the same ratio over a whole region.
     """
     now, then = cv2.pyrDown(frame), cv2.pyrDown(expected)
-    above = cv2.subtract(now, cv2.dilate(then, _NEAR))
-    return _strongest(cv2.max(above, cv2.subtract(cv2.erode(then, _NEAR), now)))
+    most, least = cv2.dilate(then, _NEAR), cv2.erode(then, _NEAR)
+    new = _strongest(cv2.max(cv2.subtract(now, most), cv2.subtract(least, now)))
+    contrasts = _strongest(cv2.subtract(most, least))
+    change = _strongest(cv2.absdiff(now, then))
+    change[then[..., 3] > UNSEEN // 2] = 0
+    cells = [max(side // CELL, 1) for side in size_of(frame)]
+    ratios = 100 * _cell_means(change, cells) / (_cell_means(contrasts, cells) + FLAT)
+    percent = cv2.resize(cv2.medianBlur(cv2.convertScaleAbs(ratios), REGION), size_of(now))
+    x, y = points.T // 2
+    return new[y, x] - MISALIGNMENT_TOLERANCE / 100 * percent[y, x] * (contrasts[y, x] + FLAT)
 
 
-def _boxes(patches: Patches, change: np.ndarray, outlined: np.ndarray) -> np.ndarray:
+def _cell_means(half_size: np.ndarray, cells: list[int]) -> np.ndarray:
+    whole = half_size[: CELL // 2 * cells[1], : CELL // 2 * cells[0]]  # which reduces faster
+    return cv2.resize(whole, tuple(cells), interpolation=cv2.INTER_AREA).astype(np.float32)
+
+
+def _boxes(blobs: Blobs, change: np.ndarray, outlined: np.ndarray) -> np.ndarray:
     """Around the strong change, but not the spot that an object is leaving: that has no outline."""
-    values = change.take(patches.pixels)
-    core = values >= patches.spread(np.minimum(CORE * patches.largest(values), FIRM))
-    (first, last), (least, most) = patches.bounds(core), patches.bounds(outlined)
+    values = change.take(blobs.pixels)
+    core = values >= blobs.per_pixel(np.minimum(CORE * blobs.max(values), FIRM))
+    (first, last), (least, most) = blobs.bounds(core), blobs.bounds(outlined)
     first, last = np.maximum(first, least), np.minimum(last, most)
     return np.hstack([first, last - first + 1])
 

@@ -15,9 +15,11 @@ from hstr_ros.core.weights import FOREIGN, MAX_BYTES, Weights
 from hstr_ros.errors import HstrError
 from hstr_ros.perception.class_names import class_names, read_settings
 from hstr_ros.perception.detections import Detections
-from hstr_ros.perception.layouts import LAYOUTS, check_layout
+from hstr_ros.perception.filters import DetectionFilter
+from hstr_ros.perception.layouts import LAYOUTS, STRETCHED, check_layout
 from hstr_ros.perception.tiles import detect_in_tiles
 
+EXPORTED_NAME = "model.onnx"  # in the folder that `hstr export --detector` writes
 STRIDE = 32  # the sides of an input of free size are multiples of this
 PADDING = 114  # the grey that YOLO learnt with
 # What is taken from RGB levels, and what they are then divided by.
@@ -44,14 +46,23 @@ class OnnxDetector:
         size: int = 800,
         layout: str = "auto",
         levels: str = "auto",
+        keep: Sequence[str] = (),
+        mask: str | Path | None = None,
     ) -> None:
         if levels not in ("auto", *LEVELS):
             raise HstrError(f"levels is {levels!r}: use auto, {', '.join(LEVELS)}")
         if not 0 <= min_score <= 1:
             raise HstrError(f"min_score is {min_score}: use 0 to 1")
         self.min_score, self.tiles = min_score, tiles
+        path = path / EXPORTED_NAME if path.is_dir() else path
         model = _load(path)
-        self.names = class_names(classes, path, {x.key: x.value for x in model.metadata_props})
+        metadata = {x.key: x.value for x in model.metadata_props}
+        self.names = class_names(classes, path, metadata)
+        self._filter = DetectionFilter(keep, mask, self.names.values())
+        if layout == "auto" and metadata.get("layout") in LAYOUTS:
+            layout = metadata["layout"]
+        if levels == "auto" and metadata.get("levels") in LEVELS:
+            levels = metadata["levels"]
         try:
             self._inputs = _Inputs(model, size)
             weights = Weights(FOREIGN, {}, {}, {FOREIGN: model.SerializeToString()})
@@ -59,7 +70,7 @@ class OnnxDetector:
             # One run shows whether it works at all, and what it gives.
             blank = np.full((1, 1, 3), PADDING, np.uint8)
             trial = self._run(self._inputs.make(blank, self._inputs.size, "unit"))
-            self.layout = check_layout(layout, trial, len(self.names))
+            self.layout = check_layout(layout, trial, len(self.names), metadata.get("head", ""))
         except HstrError as error:
             raise HstrError(f"cannot use {path} as a detector: {error}") from None
         self._levels = _usual_levels(path, self.layout) if levels == "auto" else levels
@@ -73,13 +84,15 @@ class OnnxDetector:
         """The objects that score `min_score` or more. It keeps nothing from frame to frame."""
         check_image(image, "the image")
         tile = self._inputs.size if self.tiles else size_of(image)
-        return detect_in_tiles(image, tile, self._detect_whole)
+        found = detect_in_tiles(image, tile, self._detect_whole)
+        found = self._filter.apply(found, size_of(image))
+        return found[~found.duplicates]
 
     def _detect_whole(self, image: np.ndarray) -> Detections:
         size = np.array(size_of(image))
         width, height = np.maximum(np.round(size * min(self._inputs.size / size)), 1).astype(int)
         padded = self._inputs.room_for((width, height))
-        if self.layout.startswith("detr"):  # exports differ on whether their boxes count padding
+        if self.layout in STRETCHED:
             width, height = padded
         method = cv2.INTER_AREA if width < size[0] else cv2.INTER_LINEAR
         fitted = cv2.resize(image, (width, height), interpolation=method)

@@ -43,21 +43,16 @@ def detect_in_tiles(
         cut.append(found[touching])
     overview = detect(image)
     whole.append(overview[(overview.boxes[:, 2:] > OVERLAP * np.array(tile) - 2 * EDGE).any(1)])
-    objects, parts = _distinct(_together(whole)), _together(cut).best()
+    objects, parts = _distinct(Detections.concatenate(whole)), Detections.concatenate(cut).best()
     covered = _shared(parts, objects) > 0.6 * areas(parts.boxes)[:, None]
     parts = parts[~covered.any(1)]
     linked = _shared(parts, parts) > 0.1 * areas(parts.boxes)
-    return _together([objects, parts.joined(linked)]).best()
+    return Detections.concatenate([objects, parts.joined(linked)]).best()
 
 
 def _starts(length: int, tile: int) -> list[int]:
     count = 1 + max(math.ceil((length - tile) / (tile * (1 - OVERLAP))), 0)
     return np.linspace(0, max(length - tile, 0), count).round().astype(int).tolist()
-
-
-def _together(parts: list[Detections]) -> Detections:
-    columns = zip(*((part.boxes, part.scores, part.labels, part.ids) for part in parts))
-    return Detections(*map(np.concatenate, columns))
 
 
 def _shared(first: Detections, second: Detections) -> np.ndarray:

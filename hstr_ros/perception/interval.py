@@ -10,10 +10,10 @@ RESTART = 0.5  # seconds by which stamps must go back to count as a new recordin
 MAX_LATE = 3  # frames in a row; more than that is a short loop, not disorder
 
 
-class Pace:
+class FrameInterval:
     def __init__(self) -> None:
         self.period = 1 / 30  # the last step that the stamps gave
-        self._stamp: float | None = None
+        self.stamp: float | None = None  # the newest
         self._late = 0
         self._assumed = 0.0  # seconds counted since the last stamp that advanced
 
@@ -24,10 +24,10 @@ class Pace:
         """
         if not math.isfinite(stamp):
             raise HstrError(f"the stamp is {stamp!r}: give a finite number of seconds")
-        if self._stamp is None:
-            self._stamp = stamp
+        if self.stamp is None:
+            self.stamp = stamp
             return math.inf
-        step = stamp - self._stamp
+        step = stamp - self.stamp
         if step == 0 or (stamp == 0 and step < -1e6):  # far from the start of a recording
             self._assumed += self.period
             return self.period
@@ -36,7 +36,7 @@ class Pace:
             return step
         frames = 1 + self._assumed / self.period
         left = max(step - self._assumed, step / frames / 2)
-        self._stamp, self._late, self._assumed = stamp, 0, 0.0
+        self.stamp, self._late, self._assumed = stamp, 0, 0.0
         if 1e-3 < step / frames < RESTART:
             self.period = step / frames
         return left if step > 0 else math.inf

@@ -1,4 +1,4 @@
-"""Sums over the connected parts of a mask, with no loop over the parts."""
+"""Statistics of a mask's connected components, with no Python loop over them."""
 
 from __future__ import annotations
 
@@ -6,8 +6,8 @@ import cv2
 import numpy as np
 
 
-class Patches:
-    """One list of the mask's pixels, in which each patch is a run."""
+class Blobs:
+    """The mask's pixels in one list, sorted by blob. Values "per pixel" follow that order."""
 
     def __init__(self, mask: np.ndarray) -> None:
         self._mask = mask
@@ -17,28 +17,28 @@ class Patches:
 
     def _hold(self, pixels: np.ndarray, areas: np.ndarray) -> None:
         self.pixels, self.areas, self._starts = pixels, areas, np.cumsum(areas) - areas
-        self.places = np.column_stack(np.divmod(pixels, self._mask.shape[1])[::-1])
+        self.points = np.column_stack(np.divmod(pixels, self._mask.shape[1])[::-1])
 
     def keep(self, chosen: np.ndarray) -> None:
-        self._hold(self.pixels[self.spread(chosen)], self.areas[chosen])
+        self._hold(self.pixels[self.per_pixel(chosen)], self.areas[chosen])
 
-    def spread(self, values: np.ndarray) -> np.ndarray:
-        """From one value a patch to one a pixel."""
+    def per_pixel(self, values: np.ndarray) -> np.ndarray:
+        """Repeat each blob's value for its pixels."""
         return np.repeat(values, self.areas)
 
-    def total(self, values: np.ndarray) -> np.ndarray:
+    def sum(self, values: np.ndarray) -> np.ndarray:
         return np.add.reduceat(values, self._starts, dtype=float)
 
-    def largest(self, values: np.ndarray) -> np.ndarray:
+    def max(self, values: np.ndarray) -> np.ndarray:
         return np.maximum.reduceat(values, self._starts)
 
     def mask(self, chosen: np.ndarray) -> np.ndarray:
         mask = np.zeros_like(self._mask)
-        mask.put(self.pixels[self.spread(chosen)], 255)
+        mask.put(self.pixels[self.per_pixel(chosen)], 255)
         return mask
 
     def outlines(self, *pictures: np.ndarray) -> np.ndarray:
-        """For each picture and pixel, the contrast across its patch's edge. It is 0 within."""
+        """For each picture and pixel, the contrast across its blob's edge. It is 0 inside."""
         strengths = np.zeros((len(pictures), len(self.pixels)), np.int16)
         for step in 1, -1, self._mask.shape[1], -self._mask.shape[1]:
             edge = np.flatnonzero(self._mask.take(self.pixels + step, mode="clip") == 0)
@@ -48,9 +48,9 @@ class Patches:
         return strengths
 
     def bounds(self, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The first and last x and y of each patch's chosen pixels."""
-        first = -self.largest(np.where(chosen[:, None], -self.places, -self._mask.size))
-        return first, self.largest(np.where(chosen[:, None], self.places, 0))
+        """The first and last x and y of each blob's chosen pixels."""
+        first = -self.max(np.where(chosen[:, None], -self.points, -self._mask.size))
+        return first, self.max(np.where(chosen[:, None], self.points, 0))
 
 
 def colours(picture: np.ndarray, pixels: np.ndarray) -> np.ndarray:
@@ -60,5 +60,6 @@ def colours(picture: np.ndarray, pixels: np.ndarray) -> np.ndarray:
 
 
 def contrast(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """The largest difference among the three colours, for each row."""
     blue, green, red = np.abs(first - second).T
     return np.maximum(np.maximum(blue, green), red)
