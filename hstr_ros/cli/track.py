@@ -115,7 +115,7 @@ def _open(args: argparse.Namespace, stack: ExitStack) -> tuple[Iterator[SourceFr
     pictures, rate = recording.pictures(), recording.rate()
     if recording.references:
         print(f"Fused with: {', '.join(map(recording.describe, recording.references))}")
-        fused = options.fuse(args, pictures, options.make_fuser(args, recording.references), rate)
+        fused = options.fuse(args, pictures, options.make_fuser(args, recording.references))
         frames = (SourceFrame(low.stamp, frame.image, frame.window) for low, frame in fused)
     else:
         frames = (SourceFrame(low.stamp, low.image) for low in pictures)

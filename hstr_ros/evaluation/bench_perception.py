@@ -54,7 +54,7 @@ def compare_tracking(clip: Clip, fuser: Fuser, aligned: bool) -> dict[str, Any]:
     """The default detector and tracker on each stream. Every frame counts."""
     pipelines = {name: Pipeline() for name in STREAMS}
     scorers = {name: Scorer() for name in STREAMS}
-    for index, images, labels in _streams(clip, fuser, aligned):
+    for index, images, labels in streams(clip, fuser, aligned):
         for name, image in images.items():
             scorers[name].add(labels, pipelines[name].process(image, index / clip.rate)[1])
     scores = {name: scorer.result() for name, scorer in scorers.items()}
@@ -75,7 +75,7 @@ def compare_recall(clip: Clip, fuser: Fuser, detector: Detector, samples: int) -
     places = np.linspace(0, len(between), samples, endpoint=False) + len(between) / samples / 2
     chosen = {between[math.floor(place)] for place in places if between}
     counts: dict[str, int] = defaultdict(int)
-    for index, images, labels in _streams(clip, fuser, aligned=True):
+    for index, images, labels in streams(clip, fuser, aligned=True):
         if index in chosen and len(labels):
             counts["labelled"] += len(labels)
             for name, image in images.items():
@@ -89,7 +89,7 @@ def with_total(rows: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
     return [*rows, {"clip": "all", **total}] if rows else []
 
 
-def _streams(
+def streams(
     clip: Clip, fuser: Fuser, aligned: bool
 ) -> Iterator[tuple[int, dict[str, np.ndarray], Detections]]:
     """Each frame's number, its three pictures, fused live, and its labels."""

@@ -46,8 +46,8 @@ def tracking_clips(folder: Path, limit: int) -> list[Clip]:
     return [_tracking_clip(file, limit) for file in _find(folder, "gt.txt")]
 
 
-def object_clips(folder: Path, size: Size, limit: int) -> list[Clip]:
-    """Each folder of frames whose boxes.txt has one object's x,y,w,h for each, resized."""
+def object_clips(folder: Path, size: Size | None, limit: int) -> list[Clip]:
+    """Each boxes.txt, which has one object's x,y,w,h in each frame, with the footage beside it."""
     return [_object_clip(file, size, limit) for file in _find(folder, "boxes.txt")]
 
 
@@ -58,10 +58,15 @@ def _find(folder: Path, name: str) -> list[Path]:
     return files
 
 
+def _footage(home: Path) -> Path:
+    """A video in that folder, or MOTChallenge's frames, or else the folder itself."""
+    found = (x for x in sorted(home.iterdir()) if x.suffix.lower() in VIDEOS or x.name == "img1")
+    return next(found, home)
+
+
 def _tracking_clip(file: Path, limit: int) -> Clip:
     home = file.parent.parent if file.parent.name == "gt" else file.parent
-    sources = [x for x in sorted(home.iterdir()) if x.suffix.lower() in VIDEOS or x.name == "img1"]
-    source, labels = [*sources, home][0], Labels(file)
+    source, labels = _footage(home), Labels(file)
     about = configparser.ConfigParser()
     about.read(home / "seqinfo.ini", encoding="utf-8-sig")
     return Clip(
@@ -74,21 +79,21 @@ def _tracking_clip(file: Path, limit: int) -> Clip:
     )
 
 
-def _object_clip(file: Path, size: Size, limit: int) -> Clip:
+def _object_clip(file: Path, size: Size | None, limit: int) -> Clip:
     rows = re.sub(r"[,;]", " ", file.read_text("utf-8-sig", "replace")).splitlines()
     try:
         boxes = Detections.of([row.split() for row in rows if row.strip()])
     except HstrError:
         raise HstrError(f"{file} is not a list of boxes: write x,y,w,h for each frame") from None
-    frames = video.frame_files(file.parent)
-    boxes = boxes.moved(np.divide(size, size_of(video.read_image(frames[0]))))
+    footage = video.Video(_footage(file.parent))
+    own = size_of(next(footage.read())[1])
+    shown = size or own
+    boxes = boxes.moved(np.divide(shown, own))
     return Clip(
         file.parent.name,
-        lambda: (
-            cv2.resize(video.read_image(x), size, interpolation=cv2.INTER_AREA) for x in frames
-        ),
+        lambda: (cv2.resize(x, shown, interpolation=cv2.INTER_AREA) for _, x in footage.read()),
         lambda index: boxes[boxes.usable & (np.arange(len(boxes)) == index)],  # NaN is hidden
-        size,
-        video.DEFAULT_RATE,
-        min(len(boxes), len(frames), limit),
+        shown,
+        footage.rate,
+        min(len(boxes), footage.count or limit, limit),
     )

@@ -26,7 +26,7 @@ def _table(outputs: Outputs) -> np.ndarray:
     table = first.reshape(first.shape[-2:])
     if [x.ndim for x in others] != [4]:
         return table
-    masks, (height, width) = others[0].shape[1], table.shape
+    masks, height, width = others[0].shape[1], *first.shape[-2:]
     in_rows = height <= masks + 4 or masks + 4 < width < height
     return table[:, :-masks] if in_rows else table[:-masks]
 

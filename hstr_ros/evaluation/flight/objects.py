@@ -23,11 +23,13 @@ class Objects:
     ) -> None:
         self._labels = Labels(labels) if labels else None
         self._number = 0  # of the last frame
-        self._outside = 0  # labels, less those inside
+        self._outside = 0  # labels outside the picture, less those inside it
         learned = open_detector(detector) if detector else None  # it can be shared
         self.note = (learned or open_detector()).note
         self._label_size, self._by_stamp = label_size, by_stamp
-        self._streams: dict[str, _Tracks] = defaultdict(lambda: _Tracks(Pipeline(learned)))
+        self._streams: dict[str, _StreamScores] = defaultdict(
+            lambda: _StreamScores(Pipeline(learned))
+        )
 
     def add(
         self, images: Mapping[str, np.ndarray], stamp: float, periods: float, view: np.ndarray
@@ -73,7 +75,7 @@ class Objects:
         }
 
 
-class _Tracks:
+class _StreamScores:
     def __init__(self, pipeline: Pipeline) -> None:
         self.pipeline, self.scorer = pipeline, Scorer()
         self.totals: Counter[str] = Counter()
