@@ -9,7 +9,7 @@ import numpy as np
 
 from hstr_ros.core.frames import CameraFrame
 from hstr_ros.core.homography import pixel_places, plausible
-from hstr_ros.core.images import size_of
+from hstr_ros.core.images import resize_matrix, size_of
 
 _SMALLEST = 32  # DIS needs room for its patches at two scales
 _POINTS = 300
@@ -49,13 +49,22 @@ class Flow:
 
 def global_motion(earlier: CameraFrame, later: CameraFrame) -> np.ndarray:
     """The homography that takes most of one frame's ground to its place in another."""
-    size, shift = size_of(later.grey), later.window @ np.linalg.inv(earlier.window)
-    seen = cv2.warpPerspective(earlier.grey, shift, size, borderMode=cv2.BORDER_REPLICATE)
-    step = max(1, round((later.grey.size / _POINTS) ** 0.5))
+    size, shift = size_of(later.thumbnail), later.window @ np.linalg.inv(earlier.window)
+    to_small = resize_matrix(size_of(later.grey), size)
+    to_large = np.linalg.inv(to_small)
+    from_earlier = (
+        to_small @ shift @ resize_matrix(size_of(earlier.thumbnail), size_of(earlier.grey))
+    )
+    seen = cv2.warpPerspective(
+        earlier.thumbnail, from_earlier, size, borderMode=cv2.BORDER_REPLICATE
+    )
+    step = max(1, round((seen.size / _POINTS) ** 0.5))
     some = np.s_[step // 2 :: step, step // 2 :: step]
     points = pixel_places(size)[some].reshape(-1, 2)
     if len(points) < 16:
         return shift
-    moved = points + Flow(stride=6, most=30_000)(later.grey, seen)[some].reshape(-1, 2)
+    moved = points + Flow(stride=6)(later.thumbnail, seen)[some].reshape(-1, 2)
     matrix, _ = cv2.findHomography(moved, points, cv2.RANSAC, 0.5, maxIters=30)
-    return matrix @ shift if matrix is not None and plausible(matrix, size) else shift
+    if matrix is None or not plausible(matrix, size):
+        return shift
+    return to_large @ matrix @ to_small @ shift

@@ -10,7 +10,7 @@ from functools import cached_property
 import cv2
 import numpy as np
 
-from hstr_ros.core.images import is_grey
+from hstr_ros.core.images import is_grey, thumbnail
 from hstr_ros.core.noise import Noise, frame_noise
 from hstr_ros.core.optics import unsharpen
 
@@ -34,6 +34,11 @@ class CameraFrame:
     @cached_property
     def noise(self) -> Noise:
         return frame_noise(self.image)
+
+    @cached_property
+    def thumbnail(self) -> np.ndarray:
+        """In grey, and small enough for quick decisions that need no fine detail."""
+        return thumbnail(self.grey)
 
     @cached_property
     def is_grey(self) -> bool:

@@ -14,6 +14,7 @@ Size = Tuple[int, int]
 Window = Tuple[int, int, int, int]  # x, y, width and height
 
 MAX_PIXELS = 2 * 7680 * 4320
+_THUMBNAIL = 40_000  # pixels
 
 
 def size_of(image: np.ndarray) -> Size:
@@ -74,6 +75,13 @@ def to_unit_square(size: Size) -> np.ndarray:
     """The homography from an image's pixels to sampling coordinates, -1 to 1 from edge to edge."""
     x, y = 2 / size[0], 2 / size[1]
     return np.array([[x, 0, x / 2 - 1], [0, y, y / 2 - 1], [0, 0, 1]])
+
+
+def thumbnail(image: np.ndarray) -> np.ndarray:
+    """Halved until it has `_THUMBNAIL` pixels or fewer."""
+    while image.shape[0] * image.shape[1] > _THUMBNAIL and min(image.shape[:2]) > 1:
+        image = cv2.resize(image, (image.shape[1] // 2, image.shape[0] // 2))
+    return image
 
 
 def erode(mask: np.ndarray, side: int) -> np.ndarray:

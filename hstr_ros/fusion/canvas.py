@@ -33,7 +33,8 @@ def paint(
     low_size = size_of(low.image)
     to_low, blocks = _canvas(layers[0], low_size, scale)
     from_blocks = to_low @ resize_matrix((1, 1), (_BLOCK, _BLOCK))
-    points = cv2.perspectiveTransform(pixel_places(blocks), from_blocks)
+    to_small = resize_matrix(low_size, size_of(low.thumbnail))
+    points = cv2.perspectiveTransform(pixel_places(blocks), to_small @ from_blocks)
     alphas, bare = [], np.ones(blocks[::-1], np.float32)
     for layer in layers:
         alpha = sample(feather(layer.mask), points)
@@ -42,11 +43,15 @@ def paint(
 
     picture, motion = carried or (low.image, np.eye(3))
     to_picture = np.linalg.inv(motion @ resize_matrix(size_of(picture), low_size))
-    sharp = Warper(picture)(_grid(blocks, to_picture @ from_blocks), _BLOCK)
+    grid = _grid(blocks, to_picture @ from_blocks)
+    if carried:
+        sharp = Warper(picture)(grid, _BLOCK)
+    else:  # it is never shown, and only spares the flow a false edge
+        sharp = composite.enlarge(Warper(picture)(grid, 1), _BLOCK)
     for layer, alpha in reversed(list(zip(layers, alphas))):
         x, y, width, height = cv2.boundingRect(cv2.dilate((alpha > 1e-3).view(np.uint8), None))  # type: ignore[call-overload]
         if width:
-            over = _warped(layer, (width, height), from_blocks @ translation(x, y))
+            over = _warped(layer, (width, height), from_blocks @ translation(x, y), to_small)
             under = sharp[_BLOCK * y : _BLOCK * (y + height), _BLOCK * x : _BLOCK * (x + width)]
             under[:] = composite.blend(under, over, alpha[y : y + height, x : x + width])
 
@@ -78,18 +83,35 @@ def _grid(blocks: Size, matrix: np.ndarray) -> np.ndarray:
     return sampling_grid(np.zeros((2, *blocks[::-1]), np.float32), matrix / depth)
 
 
-def _warped(layer: Layer, blocks: Size, from_blocks: np.ndarray) -> np.ndarray:
+def _warped(
+    layer: Layer, blocks: Size, from_blocks: np.ndarray, to_small: np.ndarray
+) -> np.ndarray:
     """A layer on a part of the canvas. Where whole pixels nearly fit, they are only copied."""
     to_layer = layer.reference.to_reference
     if layer.flow is None:
         grid = _grid(blocks, to_layer @ from_blocks)
     else:
-        points = cv2.merge(list(_grid(blocks, from_blocks)))
+        points = cv2.merge(list(_grid(blocks, to_small @ from_blocks)))
         grid = np.stack(
-            cv2.split(cv2.perspectiveTransform(points + sample(layer.flow, points), to_layer))
+            cv2.split(
+                cv2.perspectiveTransform(
+                    points + sample(layer.flow, points), to_layer @ np.linalg.inv(to_small)
+                )
+            )
         )
-    plain = _grid(blocks, resize_matrix((1, 1), (_BLOCK, _BLOCK)))
-    shifts = (grid - plain)[:, ::4, ::4]
-    shift = np.rint(shifts.mean((1, 2), keepdims=True))
-    fits = np.mean(np.abs(shifts - shift) > _SNAP) <= 0.05
-    return layer.reference.pixels.warp(plain + shift if fits else grid, _BLOCK)
+    some = pixel_places(blocks)[::4, ::4] * _BLOCK + (_BLOCK - 1) / 2
+    shifts = np.moveaxis(grid[:, 1:-1:4, 1:-1:4], 0, 2) - some
+    shift, pixels = np.rint(shifts.mean((0, 1))), layer.reference.pixels
+    if np.mean(np.abs(shifts - shift) > _SNAP) > 0.05:
+        return pixels.warp(grid, _BLOCK)
+    return _copied(pixels.sharp, shift.astype(int), _BLOCK * np.array(blocks))
+
+
+def _copied(image: np.ndarray, corner: np.ndarray, size: np.ndarray) -> np.ndarray:
+    """A window of an image, which it may overhang."""
+    first = np.clip(corner, 0, np.subtract(size_of(image), 1))
+    last = np.clip(corner + size, first + 1, size_of(image))
+    left, top = np.clip(first - corner, 0, size - (last - first)).tolist()
+    right, bottom = (size - (last - first) - (left, top)).tolist()
+    part = image[first[1] : last[1], first[0] : last[0]]
+    return cv2.copyMakeBorder(part, top, bottom, left, right, cv2.BORDER_REPLICATE)

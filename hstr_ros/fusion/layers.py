@@ -1,4 +1,4 @@
-"""Which of several references shows at each low pixel."""
+"""Which of several references shows at each pixel of the low frame's thumbnail."""
 
 from __future__ import annotations
 
@@ -13,19 +13,19 @@ from hstr_ros.core.frames import CameraFrame
 from hstr_ros.core.homography import pixel_places
 from hstr_ros.core.images import erode, sample, size_of
 from hstr_ros.core.match import Match
-from hstr_ros.runners.reference import AlignedReference
+from hstr_ros.runners.reference import AlignedReference, Thumbnail
 
 MAX_TRAIL = 4
 _SPECK = 0.004  # of the view: too little to be worth a layer
 _FEW = 0.25  # of a reference
-# Low pixels of misplacement that are left to each frame's own flow. Removing it costs a resampling.
+# Pixels of misplacement that are left to each frame's own flow. Removing it costs a resampling.
 _SLACK, _TOP_SLACK = 0.15, 0.6
 
 
 class Layer(NamedTuple):
     reference: AlignedReference
-    mask: np.ndarray  # true at the low pixels where it shows, unless a layer above it does
-    flow: np.ndarray | None  # where each low pixel lies in it, beyond its homography
+    mask: np.ndarray  # true at the pixels where it shows, unless a layer above it does
+    flow: np.ndarray | None  # where each pixel lies in it, beyond its homography
 
 
 def stack(references: Sequence[AlignedReference], cameras: int, low: CameraFrame) -> list[Layer]:
@@ -34,9 +34,10 @@ def stack(references: Sequence[AlignedReference], cameras: int, low: CameraFrame
     The first `cameras` of them are each camera's newest.
     """
     layers: list[Layer] = []
-    target, taken = low.grey.copy(), np.zeros(low.grey.shape, bool)
+    target, taken = low.thumbnail.copy(), np.zeros(low.thumbnail.shape, bool)
     detail, residual = (np.zeros(taken.shape, np.float32) for _ in range(2))  # of what shows so far
-    for index, each in enumerate(references):
+    for index, reference in enumerate(references):
+        each = reference.thumbnail
         inside, sharper = each.inside > 0, taken & is_sharper(each.sharpness, detail)
         if index >= cameras and np.count_nonzero(inside & (sharper | ~taken)) < _SPECK * taken.size:
             continue
@@ -45,7 +46,7 @@ def stack(references: Sequence[AlignedReference], cameras: int, low: CameraFrame
             slack = _SLACK if layers else _TOP_SLACK if cameras > 1 else math.inf
             flow, smooth_flow = _align(each, target, slack)
             view = sample(view, pixel_places(size_of(view)) + flow)
-        match = Match(view, low.grey)
+        match = Match(view, low.thumbnail)
         # The faults of a lone camera's newest reference are left to the model.
         trusted = inside & match.has_edges & (index < cameras == 1 or match.alike)
         trusted = _tidy(trusted, each.inside)
@@ -62,7 +63,7 @@ def stack(references: Sequence[AlignedReference], cameras: int, low: CameraFrame
             layers = [layer._replace(mask=layer.mask & ~wins) for layer in layers]
         elif smooth_flow is None:  # the others are warped to meet it, so that no edge doubles
             np.copyto(target, each.view, where=shown)
-        layers.append(Layer(each, trusted, smooth_flow))
+        layers.append(Layer(reference, trusted, smooth_flow))
         if index + 1 < len(references):
             taken |= shown
             np.copyto(detail, each.sharpness, where=shown)
@@ -74,10 +75,11 @@ def best_first(references: Sequence[AlignedReference]) -> list[AlignedReference]
     """The denser of nested lenses, the one in focus, and the later of tiles."""
     if len(references) < 2:
         return list(references)
-    best = np.max([each.sharpness * each.inside for each in references], axis=0)
+    best = np.max([each.thumbnail.sharpness * each.thumbnail.inside for each in references], axis=0)
 
     def rank(each: AlignedReference) -> tuple[float, ...]:
-        own, rival = (np.sum(detail * each.inside) for detail in (each.sharpness, best))
+        _, inside, sharpness = each.thumbnail
+        own, rival = (np.sum(detail * inside) for detail in (sharpness, best))
         return -round(2 * each.density), rival > 1.15 * own, -each.stamp
 
     return sorted(references, key=rank)
@@ -115,7 +117,7 @@ def _fits_better(one: np.ndarray, other: np.ndarray) -> np.ndarray:
 
 
 def _align(
-    reference: AlignedReference, target: np.ndarray, slack: float
+    reference: Thumbnail, target: np.ndarray, slack: float
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """Its flow from `target`, and the smooth part of that if it is worth taking out."""
     x, y, width, height = cv2.boundingRect(reference.inside)
@@ -123,7 +125,7 @@ def _align(
     if width and height:
         box = np.s_[y : y + height, x : x + width]
         view = cv2.copyTo(reference.view, reference.inside, target.copy())
-        flow[box] = Flow(stride=6, most=30_000)(target[box].copy(), view[box].copy())
+        flow[box] = Flow(stride=6)(target[box].copy(), view[box].copy())
     if slack == math.inf:
         return flow, None
     # Flat ground says nothing about where it is.

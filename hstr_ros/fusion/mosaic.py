@@ -92,24 +92,23 @@ class Mosaic:
         covered = np.logical_or.reduce([layer.mask for layer in stack])
         self._has_gaps = bool(covered.mean() < _WHOLE)
         state, top = state if self._has_gaps else None, stack[0].reference
-        if len(stack) == 1 and not state and covered.sum() >= _WHOLE * top.inside.sum():
+        if len(stack) == 1 and not state and covered.sum() >= _WHOLE * top.thumbnail.inside.sum():
             for each, placed in self._newest.items():
                 if placed is top:  # there is nothing to merge it with
                     return each
         under = (state.picture(), motion(state.low)) if state else None
-        widest_first = sorted(tops, key=lambda each: -np.count_nonzero(each.inside))
+        widest_first = sorted(tops, key=lambda each: -np.count_nonzero(each.thumbnail.inside))
         return replace(paint(stack, low, self._scale, under), merged=tuple(widest_first))
 
 
 def _is_enough(reference: AlignedReference, older: Sequence[AlignedReference]) -> bool:
     """Whether one reference serves the whole view, and is as sharp as the one before it."""
-    if cv2.mean(reference.inside)[0] < _WHOLE:
-        return False
-    if np.mean(Match(reference.view, reference.low.grey).has_edges) < _WHOLE:
+    view, inside, _ = reference.thumbnail
+    if inside.mean() < _WHOLE or Match(view, reference.low.thumbnail).has_edges.mean() < _WHOLE:
         return False
     # In blocks this large, the motion between the two matters little.
     blocks = (
-        cv2.resize(each.pixels.detail.astype(np.float32), (4, 3), interpolation=cv2.INTER_AREA)
+        cv2.resize(each.thumbnail.sharpness, (4, 3), interpolation=cv2.INTER_AREA)
         for each in (*older[:1], reference)
     )
     return not older or not layers.is_sharper(*blocks).any()

@@ -138,7 +138,7 @@ class Pair:
         """The low camera's blur and overshoot."""
         low, warped = self._close_up
         usable, fit = np.pad(erode(warped.reach > 0, 7)[3:-3, 3:-3], 3) > 0, warped.weighed.mask
-        if not usable.any():
+        if not (warped.matches and usable.any()):
             return None
         usable &= cv2.blur(fit, (5, 5)) > 0.6 * np.median(
             fit[usable]

@@ -23,7 +23,7 @@ from hstr_ros.runners.reference import AlignedReference
 Job = Tuple[float, Pair, Calibration]  # with the reference's time on the low camera's clock
 
 _NEAR = 2  # low pixels by which a homography may change before the pixels are prepared again
-_MIN_OVERLAP = 16  # low pixels
+_MIN_OVERLAP = 16  # pixels of the low frame's thumbnail
 
 
 class _Made(NamedTuple):
@@ -84,7 +84,7 @@ def _make(
     if calibration.noise > HARMLESS:
         image = denoise(image, aligned.pixels.blurred, calibration.noise)
         aligned = AlignedReference.of(image, time, to_low, low, blur, provenance)
-    return aligned if np.count_nonzero(aligned.inside) >= _MIN_OVERLAP else None
+    return aligned if np.count_nonzero(aligned.thumbnail.inside) >= _MIN_OVERLAP else None
 
 
 def _shaded(image: np.ndarray, gain: np.ndarray, to_image: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from typing import Any
 
+import cv2
 import numpy as np
 
 from hstr_ros.kernels import planes
@@ -50,8 +51,9 @@ def refine_flow(
 def sampling_grid(flow: np.ndarray, to_reference: np.ndarray) -> np.ndarray:
     """Where each low pixel, and one more all round, lies in the reference: 2 x (h+2) x (w+2)."""
     grid = np.empty((2, flow.shape[1] + 2, flow.shape[2] + 2), np.float32)
-    padded = np.pad(dense(flow), ((0, 0), (1, 1), (1, 1)), "edge")
-    _grid(padded, _numbers(to_reference), grid)
+    for axis in range(2):
+        cv2.copyMakeBorder(dense(flow[axis]), 1, 1, 1, 1, cv2.BORDER_REPLICATE, grid[axis])
+    _grid(_numbers(to_reference), grid)
     return grid
 
 
@@ -78,12 +80,13 @@ def _sample(image: Any, matrix: Any, x: Any, y: Any) -> Any:
 
 
 @kernel
-def _grid(flow: np.ndarray, matrix: Any, grid: np.ndarray) -> None:
+def _grid(matrix: Any, grid: np.ndarray) -> None:
+    """From a flow, in its place."""
     _, height, width = grid.shape
     for y in range(height):
         for x in range(0, width, LANES):
             at, count = y * width + x, width - x
-            u, v = load(flow, at, count), load(flow, at + height * width, count)
+            u, v = load(grid, at, count), load(grid, at + height * width, count)
             u, v = _project(matrix, lane_numbers() + (x - 1) + u, v + (y - 1))
             store(grid, at, count, u)
             store(grid, at + height * width, count, v)

@@ -14,6 +14,9 @@ from hstr_ros.kernels.warp import Warper
 @lru_cache(maxsize=None)
 def warm_up() -> None:
     """It takes seconds once on each computer. After that, Numba loads them from its cache."""
+    # Once glibc has freed a block this large, it keeps smaller ones for reuse. Else it maps each
+    # frame's buffers anew, and their page faults take a sixth of the time.
+    np.empty(31 * 2**20, np.uint8)
     low, mask, taps = np.zeros((2, 2, 3), np.uint8), np.ones((2, 2), np.float32), np.ones(1)
     grey = filters.blur(low[..., 0], taps)
     flow = align.refine_flow(grey, grey, np.eye(3), np.stack([mask, mask]))

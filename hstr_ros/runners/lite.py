@@ -91,7 +91,7 @@ class LiteRunner(Runner):
         if self._flow_into:
             flow = self._flow_into(inputs.low, side)
         else:
-            flow = self._find_flow(inputs.low, side, passes=1 + (inputs.effort > 0.5))
+            flow = self._find_flow(inputs.low, side)
         return warp_onto(inputs.low, side, flow, self.scale, inputs.blur, inputs.strength)
 
     def _quick(self, low: CameraFrame, warps: Sequence[Warped], blur: float) -> Result:
@@ -104,12 +104,12 @@ class LiteRunner(Runner):
     def _infer(
         self, low: CameraFrame, warps: Sequence[Warped], blur: float, tiles: Sequence[Tile]
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The network's picture and confidence, which are 0 outside the tiles."""
+        """The network's picture and confidence, which mean nothing outside the tiles."""
         (height, width), scale = low.grey.shape, self.scale
         images = {"low": low.image}
         for number, warped in enumerate(warps):
             images.update((f"{name}{number}", x) for name, x in side_inputs(warped).items())
-        picture = np.zeros((scale * height, scale * width, 3), np.uint8)
+        picture = np.empty((scale * height, scale * width, 3), np.uint8)
         confidence = np.zeros((height, width), np.float32)
 
         def run(tile: Tile) -> None:

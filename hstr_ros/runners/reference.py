@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from hstr_ros.core import optics
 from hstr_ros.core.coverage import SEEN, density_of, footprint
 from hstr_ros.core.frames import CameraFrame
-from hstr_ros.core.images import is_grey, resize_matrix, size_of, to_unit_square
+from hstr_ros.core.images import is_grey, resize_matrix, size_of, thumbnail, to_unit_square
 from hstr_ros.kernels import filters
 from hstr_ros.kernels.warp import Warper
 
@@ -50,7 +51,16 @@ class ReferencePixels:
     @cached_property
     def detail(self) -> np.ndarray:
         """The size of what that blur removes, at a fraction of the resolution."""
-        return cv2.blur(cv2.absdiff(self.grey[::3], self.blurred_grey[::3]), (3, 1))
+        detail = cv2.absdiff(self.grey[::5], self.blurred_grey[::5])
+        return cv2.resize(detail, (len(detail[0]) // 2 + 1, len(detail)))
+
+
+class Thumbnail(NamedTuple):
+    """What a mosaic needs of a reference, at the size of its low frame's thumbnail."""
+
+    view: np.ndarray
+    inside: np.ndarray
+    sharpness: np.ndarray  # the mean size of its detail around each pixel, in grey levels
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,13 +105,14 @@ class AlignedReference:
         return footprint(sizes[0], self.to_low, sizes[1], self.pixels.provenance)
 
     @cached_property
-    def sharpness(self) -> np.ndarray:
-        """The mean size of its detail around each low pixel, in grey levels."""
-        detail = self.pixels.detail
-        to_low = self.to_low @ resize_matrix(size_of(detail), size_of(self.pixels.sharp))
-        detail = cv2.warpPerspective(detail, to_low, size_of(self.inside)) * self.inside
-        total, share = (cv2.boxFilter(x, cv2.CV_32F, (13, 13)) for x in (detail, self.inside))
-        return total / (share + 1e-3)
+    def thumbnail(self) -> Thumbnail:
+        size, pixels = size_of(self.low.thumbnail), self.pixels
+        to_small = resize_matrix(size_of(self.low.grey), size) @ self.to_low
+        inside = footprint(size_of(pixels.sharp), to_small, size, pixels.provenance)
+        to_small = to_small @ resize_matrix(size_of(pixels.detail), size_of(pixels.sharp))
+        detail = cv2.warpPerspective(pixels.detail, to_small, size) * inside
+        total, share = (cv2.boxFilter(x, cv2.CV_32F, (13, 13)) for x in (detail, inside))
+        return Thumbnail(thumbnail(self.view), inside, total / (share + 1e-3))
 
     @cached_property
     def view(self) -> np.ndarray:

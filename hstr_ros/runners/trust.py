@@ -57,11 +57,14 @@ class FlowFinder:
     """Coarse flow by DIS, refined against the blurred reference."""
 
     def __init__(self) -> None:
-        self._search = Flow(stride=4, most=_COARSE_PIXELS, steps=16)
+        self._thorough, self._quick = Flow(stride=4, steps=16), Flow(stride=6, most=_COARSE_PIXELS)
 
-    def __call__(self, low: CameraFrame, reference: AlignedReference, passes: int) -> np.ndarray:
+    def __call__(
+        self, low: CameraFrame, reference: AlignedReference, passes: int = 1
+    ) -> np.ndarray:
         """2 x h x w: where each low pixel lies in `reference.view`, as an offset."""
-        flow = np.stack(cv2.split(self._search(low.grey, reference.view)))
+        search = self._thorough if low.grey.size <= _COARSE_PIXELS else self._quick
+        flow = np.stack(cv2.split(search(low.grey, reference.view)))
         for _ in range(passes):
             flow = align.refine_flow(
                 low.grey, reference.pixels.blurred_grey, reference.to_reference, flow
