@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from hstr_ros.core.images import is_grey
+from hstr_ros.core.images import is_grey, without_colour
 
 _LEVELS = np.arange(256) / 255
 _QUANTILES = np.linspace(0.02, 0.98, 33)
@@ -30,16 +30,15 @@ class ColourMatch:
 
         Matching quantiles rather than pixels keeps the contrast when the pair is misaligned.
         """
-        grey_low, grey_reference = is_grey(low[None]), is_grey(reference[None])
-        if grey_reference:  # a curve for each channel would tint it
-            low = cv2.cvtColor(cv2.cvtColor(low[None], cv2.COLOR_BGR2GRAY), cv2.COLOR_GRAY2BGR)[0]
+        if is_grey(reference[None]):  # a curve for each channel would tint it
+            low = without_colour(low[None])[0]
         levels = [_quantiles(pixels) for pixels in (reference, low)]
         table = np.stack([_curve(a, b) for a, b in zip(*levels)], axis=1)[None]
         # Curves cannot take the colour out for a monochrome low camera.
         matched = cv2.LUT(reference[None], table)[0]
         saturation = (_chroma(low) + 0.02) / (_chroma(matched) + 0.02)
         return cls(
-            0.0 if grey_low and not grey_reference else 1.0 if saturation > 0.7 else saturation,
+            1.0 if saturation > 0.7 else saturation,
             table,
         )
 

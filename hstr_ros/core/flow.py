@@ -29,8 +29,8 @@ class Flow:
     def __call__(self, low: np.ndarray, other: np.ndarray) -> np.ndarray:
         """Where each pixel of the grey `low` lies in the grey `other`, as an offset."""
         height, width = low.shape
-        halvings = math.ceil(math.log(max(low.size / self._most, 1), 4))
-        least = _SMALLEST << halvings
+        level = halvings(low.size, self._most)
+        least = _SMALLEST << level
         if min(height, width) < least:
             pad = (0, max(0, least - height)), (0, max(0, least - width))
             flow = self(np.pad(low, pad, "edge"), np.pad(other, pad, "edge"))
@@ -38,13 +38,17 @@ class Flow:
         if low.shape != self._shape:  # DIS adapts its own settings to the first size it sees
             self._shape = low.shape
             self._search = cv2.DISOpticalFlow.create(cv2.DISOpticalFlow_PRESET_ULTRAFAST)
-            self._search.setFinestScale(halvings)
+            self._search.setFinestScale(level)
             self._search.setGradientDescentIterations(self._steps)
             self._search.setPatchStride(self._stride)
             self._search.setVariationalRefinementIterations(self._smoothing)
             self._search.setVariationalRefinementAlpha(30)
             self._search.setVariationalRefinementGamma(5)
         return self._search.calc(low, other, None)  # type: ignore[call-overload]
+
+
+def halvings(pixels: int, most: float) -> int:
+    return math.ceil(math.log(max(pixels / most, 1), 4))
 
 
 def global_motion(earlier: CameraFrame, later: CameraFrame) -> np.ndarray:

@@ -48,6 +48,10 @@ def is_grey(image: np.ndarray) -> bool:
     return all(np.array_equal(b, g) and np.array_equal(g, r) for b, g, r in pairs)
 
 
+def without_colour(image: np.ndarray) -> np.ndarray:
+    return cv2.cvtColor(cv2.cvtColor(image, cv2.COLOR_BGR2GRAY), cv2.COLOR_GRAY2BGR)
+
+
 def resize_matrix(source: Size, target: Size) -> np.ndarray:
     """The homography that takes an image's pixel centres to those of its resized copy."""
     x, y = target[0] / source[0], target[1] / source[1]

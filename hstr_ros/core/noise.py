@@ -9,54 +9,85 @@ import numpy as np
 
 from hstr_ros.core.colour import ColourMatch
 
-HARMLESS = 2.5  # grey levels of noise, which the models have learned to live with
-_CHECKER = np.array([1, -2, 1], np.float32) / 6**0.5
-
+HARMLESS = 2.0  # grey levels of a reference's noise, which the models have learned to live with
 # From blue, green and red to luma and two chromas, whose squares add up to the channels' mean one.
 OPPONENT = np.array([[1, 1, 1], [1, 0, -1], [1, -2, 1]]) / np.sqrt([[9], [6], [18]])
-_BLOCK, _BLOCKS = 8, 12  # pixels a side, as in JPEG; and how many are sampled along each axis
+_CHECKER = np.array([1, -2, 1], np.float32) / 6**0.5
+_JPEG = 8  # pixels on a side of its blocks
 
 
 class Noise(NamedTuple):
-    """Variances, in squared grey levels."""
+    """Variances, in squared grey levels, and how they compare with the picture's own."""
 
     luma: float
     chroma: float
-    ratio: float  # of their sum to the mean squared step between neighbouring pixels
+    # Noise over the mean squared step between neighbouring pixels: in all, and of chroma alone.
+    ratio: float
+    chroma_ratio: float
 
 
 def frame_noise(image: np.ndarray) -> Noise:
-    """From the finest pattern in the flattest blocks. With no flat block, it errs high."""
-    if min(image.shape[:2]) < _BLOCK:
-        return Noise(0, 0, 0)
-    starts = (np.linspace(0, n // _BLOCK - 1, _BLOCKS).astype(int) for n in image.shape[:2])
-    rows, columns = ((_BLOCK * each[:, None] + np.arange(_BLOCK)).ravel() for each in starts)
-    pixels = cv2.transform(image.take(rows, 0).take(columns, 1).astype(np.float32), OPPONENT)
+    """From the finest pattern in the flattest blocks, and from the seams that compression leaves.
 
-    def in_blocks(values: np.ndarray) -> np.ndarray:
-        inner = values.reshape(_BLOCKS, _BLOCK, _BLOCKS, _BLOCK, 3)[:, 1:-1, :, 1:-1]
-        return np.einsum("aybxc,aybxc->abc", inner, inner).reshape(-1, 3) / (_BLOCK - 2) ** 2
-
-    fine = in_blocks(cv2.sepFilter2D(pixels, -1, _CHECKER, _CHECKER))
-    steps = in_blocks(cv2.Sobel(pixels, -1, 1, 0, ksize=1)).sum(1).mean() / 2
-    level = np.sqrt(in_blocks(pixels)[:, 0])
-    fine = fine[(level > 3) & (level < 250)]  # clipping hides noise
-    if not len(fine):
-        return Noise(0, 0, 0)
+    With no flat block, it errs high.
+    """
+    if min(image.shape[:2]) < _JPEG:
+        return Noise(0, 0, 0, 0)
+    pixels = cv2.transform(_sample_blocks(image, _JPEG, 10).astype(np.float32), OPPONENT)
+    fine = _block_energies(cv2.sepFilter2D(pixels, -1, _CHECKER, _CHECKER), _JPEG, 1)
+    steps = _block_energies(cv2.Sobel(pixels, -1, 1, 0, ksize=1), _JPEG, 1).mean(0) / 2
     # Of pure noise, the block at a quarter of the way up has 0.7 of the mean energy.
-    luma, *chromas = (np.sort(fine, 0)[len(fine) // 4] / 0.7).tolist()
-    return Noise(luma, sum(chromas), (luma + sum(chromas)) / (float(steps) + 1e-3))
+    luma, *chromas = _quantile(fine[_is_unclipped(pixels, _JPEG)], 0.25) / 0.7 + _blockiness(image)
+    luma, chroma = float(luma), float(sum(chromas))
+    return Noise(
+        luma, chroma, (luma + chroma) / (steps.sum() + 1e-3), chroma / (steps[1:].sum() + 1e-3)
+    )
 
 
 def measure_grain(image: np.ndarray, colour: ColourMatch) -> float:
-    """The noise that the finest pattern shows. Texture has little colour there, and noise much."""
-    rows, columns = (np.arange(n) for n in image.shape[:2])
-    # Runs of neighbours from all over the picture.
-    rows, columns = (x[x // 8 % (1 + len(x) // 64) == 0] for x in (rows, columns))
-    pixels = colour.apply(image.take(rows, 0).take(columns, 1))
-    blue, green, red = cv2.split(pixels.astype(np.float32))
-    plane = green if np.array_equal(blue, red) else (blue + red - 2 * green) / 6**0.5
-    return float(np.median(np.abs(cv2.sepFilter2D(plane, -1, _CHECKER, _CHECKER)))) / 0.6745 / 1.3
+    """A bound on a reference's noise, fine or blotchy: the detail that even its flat parts have."""
+    if min(image.shape[:2]) < 16:
+        return 0.0
+    pixels = cv2.transform(colour.apply(_sample_blocks(image, 16, 8)).astype(np.float32), OPPONENT)
+    detail = _block_energies(pixels - cv2.blur(pixels, (7, 7)), 16, 3)
+    luma, *chromas = _quantile(detail[_is_unclipped(pixels, 16)], 0.2) / 0.7
+    # Texture has little colour and noise much, but a grey picture has only brightness to go by.
+    return float(1.5 * sum(chromas) if sum(chromas) > 1e-3 else luma) ** 0.5
+
+
+def _sample_blocks(image: np.ndarray, side: int, count: int) -> np.ndarray:
+    """`count` x `count` blocks from all over an image, as one picture."""
+    starts = (np.linspace(0, n // side - 1, count).astype(int) for n in image.shape[:2])
+    rows, columns = ((side * each[:, None] + np.arange(side)).ravel() for each in starts)
+    return image.take(rows, 0).take(columns, 1)
+
+
+def _block_energies(values: np.ndarray, side: int, rim: int) -> np.ndarray:
+    """Blocks x channels. The rim is what a filter has mixed with the next block."""
+    count = len(values) // side
+    inner = np.square(values).reshape(count, side, count, side, 3)[:, rim:-rim, :, rim:-rim]
+    return inner.sum(1).sum(2).reshape(-1, 3) / (side - 2 * rim) ** 2
+
+
+def _is_unclipped(pixels: np.ndarray, side: int) -> np.ndarray:
+    """Clipping hides noise."""
+    level = pixels[side // 2 :: side, side // 2 :: side, 0].ravel()
+    return (level > 3) & (level < 250)
+
+
+def _quantile(values: np.ndarray, share: float) -> np.ndarray:
+    return np.sort(values, 0)[int(share * len(values))] if len(values) else np.zeros(3)
+
+
+def _blockiness(image: np.ndarray) -> np.ndarray:
+    """The variance of the errors that show as steps at every eighth column, in each channel."""
+    rows = image[:: 1 + len(image) // 48, :, 1].astype(np.float32)
+    steps = np.minimum(np.abs(np.diff(rows)), 24).mean(0)  # a scene's own strong edges count little
+    if len(steps) < 8 * _JPEG:
+        return np.zeros(3)
+    phases = np.median(steps[: len(steps) // _JPEG * _JPEG].reshape(-1, _JPEG), 0)
+    seam, usual = phases.max(), 1.2 * np.median(phases)
+    return max(seam**2 - usual**2, 0) * np.array([1, 0.5, 0.5])
 
 
 def denoise(sharp: np.ndarray, soft: np.ndarray, noise: float) -> np.ndarray:

@@ -6,6 +6,7 @@ bicubic reduction, 1.25 a bare sensor pixel, and more adds a Gaussian lens in fr
 
 from __future__ import annotations
 
+import math
 from functools import lru_cache
 
 import cv2
@@ -69,13 +70,17 @@ def soften(image: np.ndarray, blur: float, density: float = CELL) -> np.ndarray:
     return cv2.sepFilter2D(image, -1, taps_at(blur, density), taps_at(blur, density))
 
 
-@lru_cache(maxsize=64)
 def inverse_taps(blur: float, scale: int, damping: float) -> np.ndarray:
     """A filter after which a cubic enlargement, seen through the blur, gives its input back.
 
     It is Wiener's, for a spectrum that falls as those of natural images do. `damping` is the ratio
     of noise to signal at the highest frequency.
     """
+    return _inverse_taps(blur, scale, 2 ** (round(2 * math.log2(damping + 2e-3)) / 2))
+
+
+@lru_cache(maxsize=64)
+def _inverse_taps(blur: float, scale: int, damping: float) -> np.ndarray:
     enlarging = enlarging_weights(scale)[:, ::-1].T.ravel()
     both = np.convolve(enlarging, block_taps(blur, scale))
     middle = len(both) // 2
@@ -87,9 +92,7 @@ def inverse_taps(blur: float, scale: int, damping: float) -> np.ndarray:
     return taps / taps.sum()
 
 
-def estimate_blur(
-    sharp: np.ndarray, low: np.ndarray, usable: np.ndarray, noise: float
-) -> float | None:
+def estimate_blur(sharp: np.ndarray, low: np.ndarray, usable: np.ndarray) -> float | None:
     """The blur that best turns grey `sharp`, aligned and four times the size, into grey `low`."""
 
     def edges(image: np.ndarray) -> np.ndarray:
@@ -103,10 +106,12 @@ def estimate_blur(
     # Contrast is left free, or an error in the colour match would pass for blur.
     errors = [1 - correlation(edges(reduce(sharp, blur)), target) ** 2 for blur in blurs]
     best = min(max(int(np.argmin(errors)), 1), len(blurs) - 2)
-    if errors[best] > 0.6:
+    if errors[best] > 0.45:
         return None
     a, b, _ = np.polyfit(blurs[best - 1 : best + 2], errors[best - 1 : best + 2], 2)
     found = -b / (2 * a) if a > 0 else blurs[np.argmin(errors)]
+    # Noise or misalignment in `sharp` is detail that `low` lacks, and so passes for blur.
+    found /= 1 + 3 * max(errors[best] - 0.02, 0)
     return float(np.clip(found, 0, MAX_BLUR))
 
 

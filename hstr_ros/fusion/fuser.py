@@ -11,7 +11,7 @@ import numpy as np
 
 from hstr_ros.backends import Backend, open_backend
 from hstr_ros.core.frames import SAME_TIME, CameraFrame, History
-from hstr_ros.core.images import Size, Window, size_of
+from hstr_ros.core.images import Size, Window, size_of, without_colour
 from hstr_ros.core.match import is_blank
 from hstr_ros.core.optics import SCALES
 from hstr_ros.core.weights import Weights
@@ -268,7 +268,8 @@ class Fuser:
         age = abs(low.stamp - sides[0].stamp) if sides else 0
         strength = min(max((1 - age / self.max_age) / _FADE, 2 * TAKEN), 1)
         inputs = FrameInputs(low, sides, blur, self._seen, later, self.effort, strength)
-        return self._runner_for(view.scale).fuse(inputs)
+        result = self._runner_for(view.scale).fuse(inputs)
+        return result._replace(picture=without_colour(result.picture)) if low.is_grey else result
 
     def _report(
         self,

@@ -20,8 +20,9 @@ from hstr_ros.core.noise import HARMLESS, measure_grain
 from hstr_ros.fusion.crop import crop
 from hstr_ros.kernels import filters
 from hstr_ros.registration.lens import Lenses, low_to_reference
+from hstr_ros.runners.flow import FlowFinder
 from hstr_ros.runners.reference import AlignedReference
-from hstr_ros.runners.trust import FlowFinder, Warped, warp_onto
+from hstr_ros.runners.trust import Warped, warp_onto
 
 _THUMBNAIL = 20_000  # the most pixels of the overlap that colour and agreement are judged on
 _MIN_OVERLAP = 16  # of those
@@ -132,7 +133,9 @@ class Pair:
         sharp = AlignedReference.of(
             self.colour.apply(image), 0, to_low, low, _USUAL_BLUR, provenance
         )
-        return low, warp_onto(low, sharp, FlowFinder()(low, sharp, 2), optics.CELL, _USUAL_BLUR)
+        return low, warp_onto(
+            low, sharp, FlowFinder()(low, sharp, thorough=False), optics.CELL, _USUAL_BLUR
+        )
 
     def blur(self) -> tuple[float, float] | None:
         """The low camera's blur and overshoot."""
@@ -144,7 +147,7 @@ class Pair:
             fit[usable]
         )  # not what moved or is hidden
         sharp = cv2.cvtColor(warped.picture, cv2.COLOR_BGR2GRAY)
-        blur = optics.estimate_blur(sharp, low.grey, usable, warped.noise.luma)
+        blur = optics.estimate_blur(sharp, low.grey, usable)
         if blur is None:
             return None
         return blur, optics.estimate_overshoot(sharp, low.grey, usable, blur)
@@ -158,11 +161,8 @@ class Pair:
         residual = low.image - warped.seen
         energy = cv2.blur(np.square(residual - cv2.blur(residual, (5, 5))).mean(2), (5, 5))
         known = energy[warped.reach > 0]
-        return (
-            min(grain, 1.7 * optics.CELL * float(np.percentile(known, 30)) ** 0.5)
-            if known.size
-            else 0
-        )
+        excess = np.percentile(known, 30) - 0.7 * sum(self.low.noise[:2]) if known.size else 0
+        return min(grain, 1.7 * optics.CELL * max(float(excess), 0) ** 0.5)
 
 
 def _shrink(image: np.ndarray, factor: int) -> tuple[np.ndarray, np.ndarray]:

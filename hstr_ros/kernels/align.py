@@ -16,7 +16,7 @@ from hstr_ros.kernels.planes import BORDER, get, mean, pad, put, span
 from hstr_ros.kernels.simd import (
     LANES,
     dense,
-    gather_pairs,
+    gather_squares,
     inline,
     kernel,
     lane_numbers,
@@ -37,11 +37,16 @@ GOOD_FIT = 0.7  # squared grey levels of residual, below which one flow is as go
 _OVERLAP = 11  # rows beyond a band that its result depends on
 
 
+def with_next_row(grey: np.ndarray) -> np.ndarray:
+    """Each pixel and the one below it, so that one read fetches a square of four."""
+    return cv2.merge([grey, np.concatenate([grey[1:], grey[-1:]])])
+
+
 def refine_flow(
     low: np.ndarray, blurred: np.ndarray, to_reference: np.ndarray, flow: np.ndarray
 ) -> np.ndarray:
-    """One Lucas-Kanade step, and then two votes among neighbours."""
-    assert flow.shape == (2, *low.shape) and min(blurred.shape) >= 2
+    """One Lucas-Kanade step, and then two votes. `blurred` is from `with_next_row`."""
+    assert flow.shape == (2, *low.shape) and blurred.shape[1] >= 2 == blurred.shape[2]
     low, blurred = (dense(image, np.uint8) for image in (low, blurred))
     flow, out = dense(flow), np.empty(flow.shape, np.float32)
     in_bands(_refine, len(low), low, blurred, _numbers(to_reference), flow, out, each=1)
@@ -69,12 +74,11 @@ def _project(m: Any, x: Any, y: Any) -> Any:
 
 @inline
 def _sample(image: Any, matrix: Any, x: Any, y: Any) -> Any:
-    height, width = image.shape
+    height, width, _ = image.shape
     x, y = _project(matrix, x, y)
     x, y = minimum(maximum(x, 0), width - 1), minimum(maximum(y, 0), height - 1)
-    column, row = minimum(truncate(x), width - 2), minimum(truncate(y), height - 2)
-    a, b = gather_pairs(image, row, column)
-    c, d = gather_pairs(image, row + 1, column)
+    column, row = minimum(truncate(x), width - 2), truncate(y)
+    a, c, b, d = gather_squares(image, row, column)
     above, below = a + (x - column) * (b - a), c + (x - column) * (d - c)
     return above + (y - row) * (below - above)
 

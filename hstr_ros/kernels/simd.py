@@ -167,23 +167,35 @@ def store(typing: Any, array: Any, index: Any, count: Any, value: Any) -> Any:
 
 
 @intrinsic
-def gather_pairs(typing: Any, image: Any, row: Any, column: Any) -> Any:
-    """For each lane, a grey image's pixel at that row and column, and the one to its right."""
+def gather_squares(typing: Any, image: Any, row: Any, column: Any) -> Any:
+    """For each lane, the four bytes from that row and column on, of an h x w x 2 image."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         shape = context.make_array(image)(context, builder, values[0]).shape
         width = _spread(builder, builder.trunc(builder.extract_value(shape, 1), _INTS.element))
         rows, columns = (builder.fptosi(each, _INTS) for each in values[1:])
-        indices = builder.add(builder.mul(rows, width), columns)
-        pairs = ir.Constant(ir.VectorType(ir.IntType(16), LANES), None)
-        for lane in map(_INTS.element, range(LANES)):
-            index = builder.zext(builder.extract_element(indices, lane), ir.IntType(64))
-            pixel = _address(context, builder, image, values[0], index)
-            pair = builder.load(builder.bitcast(pixel, ir.IntType(16).as_pointer()), align=1)
-            pairs = builder.insert_element(pairs, pair, lane)
-        both = builder.zext(pairs, _INTS)
-        halves = builder.and_(both, _all(255, _INTS)), builder.lshr(both, _all(8, _INTS))
-        floats = [builder.sitofp(half, _FLOATS) for half in halves]
+        indices = builder.shl(builder.add(builder.mul(rows, width), columns), _all(1, _INTS))
+        start = _address(context, builder, image, values[0], ir.IntType(64)(0))
+        longs = ir.VectorType(ir.IntType(64), LANES)
+        addresses = builder.add(
+            _spread(builder, builder.ptrtoint(start, longs.element)), builder.sext(indices, longs)
+        )
+        pointers = builder.inttoptr(addresses, ir.VectorType(_INTS.element.as_pointer(), LANES))
+        arguments = [
+            pointers,
+            _INTS.element(1),
+            _all(1, ir.VectorType(ir.IntType(1), LANES)),
+            _all(0, _INTS),
+        ]
+        kind = ir.FunctionType(_INTS, [each.type for each in arguments])
+        words = builder.call(
+            cgutils.get_or_insert_function(
+                builder.module, kind, "llvm.masked.gather.v16i32.v16p0i32"
+            ),
+            arguments,
+        )
+        shifted = (builder.lshr(words, _all(8 * n, _INTS)) for n in range(4))
+        floats = [builder.sitofp(builder.and_(x, _all(255, _INTS)), _FLOATS) for x in shifted]
         return context.make_tuple(builder, signature.return_type, floats)
 
-    return types.UniTuple(vector, 2)(image, vector, vector), lower
+    return types.UniTuple(vector, 4)(image, vector, vector), lower

@@ -19,7 +19,7 @@ def warm_up() -> None:
     np.empty(31 * 2**20, np.uint8)
     low, mask, taps = np.zeros((2, 2, 3), np.uint8), np.ones((2, 2), np.float32), np.ones(1)
     grey = filters.blur(low[..., 0], taps)
-    flow = align.refine_flow(grey, grey, np.eye(3), np.stack([mask, mask]))
+    flow = align.refine_flow(grey, align.with_next_row(grey), np.eye(3), np.stack([mask, mask]))
     sharp = Warper(low)(align.sampling_grid(flow, np.eye(3)), 3)
     seen = filters.blur(filters.reduce(sharp, np.ones(3), 3), taps)
     Comparison(low, seen).weigh(Tolerance((1, 1), (1, 1), (1, 1), 1, 1, 1, 1), flow, mask)

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import math
-
-import cv2
 import numpy as np
 
 from hstr_ros.core import optics
@@ -13,9 +10,6 @@ from hstr_ros.core.noise import Noise
 from hstr_ros.kernels import composite, filters
 from hstr_ros.kernels.compare import Comparison
 from hstr_ros.runners.trust import Warped, as_seen, tolerance
-
-_DAMPING = 1.0  # of the inverse filter, for each unit of the frame's ratio of noise to signal
-_LEAST_DAMPING = 2e-3
 
 
 def upscale(low: CameraFrame, scale: int, blur: float) -> np.ndarray:
@@ -37,8 +31,6 @@ def back_project(
     `noise` is what a reference has shown of it. Without that, the low frame's own measure serves.
     """
     scale, shape = len(picture) // len(low.grey), low.grey.shape
-    if low.is_grey:  # a network would invent a tint
-        picture = cv2.cvtColor(cv2.cvtColor(picture, cv2.COLOR_BGR2GRAY), cv2.COLOR_GRAY2BGR)
     seen = as_seen(picture, scale, blur)
     still, everywhere = np.zeros((2, *shape), np.float32), np.ones(shape, np.float32)
     wanted = (
@@ -50,6 +42,4 @@ def back_project(
 
 
 def _deblur(image: np.ndarray, low: CameraFrame, scale: int, blur: float) -> np.ndarray:
-    # In steps, so that the filter is seldom designed anew.
-    damping = 2 ** (round(2 * math.log2(_DAMPING * low.noise.ratio + _LEAST_DAMPING)) / 2)
-    return filters.blur(image, optics.inverse_taps(blur, scale, damping))
+    return filters.blur(image, optics.inverse_taps(blur, scale, low.noise.ratio))

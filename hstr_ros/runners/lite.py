@@ -21,8 +21,9 @@ from hstr_ros.kernels.threads import for_each
 from hstr_ros.runners import consistency
 from hstr_ros.runners.base import FrameInputs, RecurrentState, Result, Runner, run_graph
 from hstr_ros.runners.budget import TileBudget
+from hstr_ros.runners.flow import FlowFinder
 from hstr_ros.runners.reference import AlignedReference
-from hstr_ros.runners.trust import FlowFinder, Warped, combine, side_inputs, warp_onto
+from hstr_ros.runners.trust import Warped, combine, side_inputs, warp_onto
 
 FlowInto = Callable[[CameraFrame, AlignedReference], np.ndarray]
 
@@ -91,7 +92,7 @@ class LiteRunner(Runner):
         if self._flow_into:
             flow = self._flow_into(inputs.low, side)
         else:
-            flow = self._find_flow(inputs.low, side)
+            flow = self._find_flow(inputs.low, side, thorough=inputs.effort > 0.5)
         return warp_onto(inputs.low, side, flow, self.scale, inputs.blur, inputs.strength)
 
     def _quick(self, low: CameraFrame, warps: Sequence[Warped], blur: float) -> Result:

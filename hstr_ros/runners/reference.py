@@ -14,6 +14,7 @@ from hstr_ros.core.coverage import SEEN, density_of, footprint
 from hstr_ros.core.frames import CameraFrame
 from hstr_ros.core.images import is_grey, resize_matrix, size_of, thumbnail, to_unit_square
 from hstr_ros.kernels import filters
+from hstr_ros.kernels.align import with_next_row
 from hstr_ros.kernels.warp import Warper
 
 
@@ -47,6 +48,10 @@ class ReferencePixels:
     @cached_property
     def blurred_grey(self) -> np.ndarray:
         return filters.blur(self.grey, self._taps)
+
+    @cached_property
+    def blurred_rows(self) -> np.ndarray:
+        return with_next_row(self.blurred_grey)
 
     @cached_property
     def detail(self) -> np.ndarray:

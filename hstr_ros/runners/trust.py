@@ -15,7 +15,6 @@ import numpy as np
 
 from hstr_ros.core import optics
 from hstr_ros.core.coverage import CARRIED, SEEN
-from hstr_ros.core.flow import Flow
 from hstr_ros.core.frames import CameraFrame
 from hstr_ros.core.noise import Noise
 from hstr_ros.kernels import align, composite, filters
@@ -29,8 +28,8 @@ _PER_MOTION, _MOST_SHARE = 10.0, 0.5
 _DISTRUST, _LEAST_TEXTURE = 1.7, 1.5
 _CORRELATED = 2.0  # the most noise that compression or demosaicing hides, over what a frame shows
 _MISMATCH = 1.3  # residual over texture, at the frame's edges. Another scene has more.
+_CHROMA_DAMPING = 16.0  # colour is mostly smooth, so little is lost with its noise
 _SAMPLES = 2000
-_COARSE_PIXELS = 60_000  # the most that the coarse flow works on
 _LEVELS = np.arange(256, dtype=np.float32)
 _REACH = (_LEVELS > CARRIED / 2).astype(np.float32)
 _CARRIED = ((SEEN - _LEVELS) / (SEEN - CARRIED)).clip(0, 1) * _REACH
@@ -53,25 +52,6 @@ class Warped(NamedTuple):
         return self.reach - self.weighed.unchanged
 
 
-class FlowFinder:
-    """Coarse flow by DIS, refined against the blurred reference."""
-
-    def __init__(self) -> None:
-        self._thorough, self._quick = Flow(stride=4, steps=16), Flow(stride=6, most=_COARSE_PIXELS)
-
-    def __call__(
-        self, low: CameraFrame, reference: AlignedReference, passes: int = 1
-    ) -> np.ndarray:
-        """2 x h x w: where each low pixel lies in `reference.view`, as an offset."""
-        search = self._thorough if low.grey.size <= _COARSE_PIXELS else self._quick
-        flow = np.stack(cv2.split(search(low.grey, reference.view)))
-        for _ in range(passes):
-            flow = align.refine_flow(
-                low.grey, reference.pixels.blurred_grey, reference.to_reference, flow
-            )
-        return flow
-
-
 def warp_onto(
     low: CameraFrame,
     reference: AlignedReference,
@@ -84,7 +64,9 @@ def warp_onto(
     picture = reference.pixels.warp(grid, scale)
     if reference.pixels.is_grey and not low.is_grey:  # its detail is brightness alone
         colour = low.image - low.grey[..., None].astype(np.float32)
-        colour = filters.blur(colour, optics.inverse_taps(blur, scale, 0.05))
+        colour = filters.blur(
+            colour, optics.inverse_taps(blur, scale, _CHROMA_DAMPING * low.noise.chroma_ratio)
+        )
         picture = composite.enlarge(colour, scale, onto=picture)
     provenance = reference.provenance_at(*grid[:, 1:-1, 1:-1])
     reach, carried = (cv2.LUT(provenance, table) for table in (strength * _REACH, _CARRIED))

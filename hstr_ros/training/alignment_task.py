@@ -32,7 +32,9 @@ class AlignmentTask(LiteTask):
     def _scene(self, pictures: Pictures) -> Batch:
         (low, references), (truth, camera, sharp) = pictures.filmed(), pictures[:3]
         soft = [reference.pixels.blurred for reference in references]
-        flow = torch.from_numpy(np.stack([self._flow(low, each, 0) for each in references]))
+        flow = torch.from_numpy(
+            np.stack([self._flow.coarse(low, each, True) for each in references])
+        )
         truths = _greys([truth, optics.soften(truth, camera.blur)]).half()
         return {
             "low_grey": _greys([low.image]).expand(2, -1, -1, -1),

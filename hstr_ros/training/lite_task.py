@@ -19,8 +19,9 @@ from hstr_ros.fusion.models import find_weights
 from hstr_ros.networks import from_weights
 from hstr_ros.networks.lite import Aligned, describe
 from hstr_ros.networks.sampling import UNIT, from_cells, planes, to_cells
+from hstr_ros.runners.flow import FlowFinder
 from hstr_ros.runners.reference import AlignedReference
-from hstr_ros.runners.trust import FlowFinder, side_inputs, warp_onto
+from hstr_ros.runners.trust import side_inputs, warp_onto
 from hstr_ros.training import cameras, scenes
 from hstr_ros.training.footage import Footage
 from hstr_ros.training.recipe import Recipe
@@ -159,7 +160,9 @@ class LiteTask:
         low, references = pictures.filmed()
         lows, inputs = planes(torch.from_numpy(low.image[None])), []
         for reference in references:
-            warped = warp_onto(low, reference, self._flow(low, reference, 1), CELL, camera.blur)
+            warped = warp_onto(
+                low, reference, self._flow(low, reference, thorough=True), CELL, camera.blur
+            )
             inputs.append(side_inputs(warped).values())
         pictured, seen, gate = (torch.from_numpy(np.stack(each)) for each in zip(*inputs))
         sides = describe(lows, pictured, seen, gate, CELL)

@@ -1,0 +1,38 @@
+"""The flow from a low frame into a reference: coarse by DIS, and then refined."""
+
+from __future__ import annotations
+
+import math
+
+import cv2
+import numpy as np
+
+from hstr_ros.core.flow import Flow, halvings
+from hstr_ros.core.frames import CameraFrame
+from hstr_ros.kernels.align import refine_flow
+from hstr_ros.runners.reference import AlignedReference
+
+# The most pixels that DIS works on, and about how many patches it matches there.
+_QUICK, _THOROUGH = (45_000, 900), (250_000, 4000)
+_SMALL = 60_000  # low pixels, up to which a second refinement costs little beside the network
+
+
+class FlowFinder:
+    def __init__(self) -> None:
+        self._searches: dict[tuple[int, int], Flow] = {}
+
+    def coarse(self, low: CameraFrame, reference: AlignedReference, thorough: bool) -> np.ndarray:
+        """2 x h x w: where each low pixel lies in `reference.view`, as an offset."""
+        most, patches = _THOROUGH if thorough else _QUICK
+        pixels = low.grey.size / 4 ** halvings(low.grey.size, most)
+        settings = min(max(round(math.sqrt(pixels / patches)), 3), 6), most
+        search = self._searches.setdefault(settings, Flow(*settings))
+        return np.stack(cv2.split(search(low.grey, reference.view)))
+
+    def __call__(self, low: CameraFrame, reference: AlignedReference, thorough: bool) -> np.ndarray:
+        flow = self.coarse(low, reference, thorough)
+        for _ in range(2 if thorough and low.grey.size <= _SMALL else 1):
+            flow = refine_flow(
+                low.grey, reference.pixels.blurred_rows, reference.to_reference, flow
+            )
+        return flow
