@@ -222,6 +222,14 @@ def test_it_looks_ahead_only_when_asked(tmp_path, result):
     assert report["passed"] is False and "short of the 40 dB" in page
 
 
+def test_a_survey_camera_is_scored_from_its_second_frame(tmp_path):
+    slow = [p._replace(stamp=30 * p.stamp, arrival=30 * p.arrival) for p in pictures(10)]
+    report, page = evaluate(write_bag(tmp_path / "bag", slow), "--no-tracking", "--effort", 0)
+    gains = [x["psnr"]["lite"] - x["psnr"]["bicubic"] for x in report["held_out"]["over_time"]]
+    assert report["settings"]["max_age"] == pytest.approx(6) and "so slow a camera" in page
+    assert len(gains) == 2 and min(gains) > report["truth"]["gain_db"]["lite"] - 1.5 > 2
+
+
 def test_a_bag_that_cannot_be_scored_says_why(tmp_path):
     bag = write_bag(tmp_path / "bag", pictures(8, clock_offset=3600), truth=None)
     report, page = evaluate(bag, "--min-gain", 0, status=1)

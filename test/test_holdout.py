@@ -97,7 +97,7 @@ class Spy:
     """A Fuser whose picture is the list of references that it has been given."""
 
     def __init__(self):
-        self.given = []
+        self.given, self.effort = [], 1
 
     def add_reference(self, image, stamp, camera, copy):
         self.given.append(image)

@@ -78,8 +78,7 @@ def run(args: argparse.Namespace) -> None:
     with new_output(out) as folder, options.open_source(args) as bag:
         recording = Recording(bag, args.low, args.reference)
         _check_recording(args, recording)
-        options.choose_scale(args, recording)
-        options.choose_effort(args, recording)
+        options.settle(args, recording)
         seconds = max(deadline - time.monotonic(), 1)
         result = adapt(recording, weights, new_fuser, seconds, args.seed, args.steps)
         folder.mkdir()

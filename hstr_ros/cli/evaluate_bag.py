@@ -77,8 +77,7 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
 
     with new_output(args.out) as folder, options.open_source(args) as bag:
         recording = Recording(bag, args.low, args.reference)
-        options.choose_scale(args, recording)
-        options.choose_effort(args, recording)
+        options.settle(args, recording)
         topic = find_truth(recording, args.truth)
         truth = TruthTopic(recording, topic) if topic else None
         objects, models = _objects(args, recording, topic), _models(args, recording)

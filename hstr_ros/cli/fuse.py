@@ -98,7 +98,7 @@ def _fuse_recording(args: argparse.Namespace) -> None:
         recording = Recording(
             stack.enter_context(options.open_source(args)), args.low, args.reference
         )
-        options.choose_scale(args, recording)
+        options.settle(args, recording, effort=False)
         fuser = options.make_fuser(args, recording.references)
         references = ", ".join(map(recording.describe, recording.references))
         print(f"Low camera: {recording.describe(recording.low)}")

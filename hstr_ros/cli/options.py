@@ -161,20 +161,25 @@ def fuse(
     return paced(results, fuser) if args.effort == "auto" else results
 
 
-def choose_effort(args: argparse.Namespace, recording: Recording) -> None:
-    """Settle `--effort auto` on the first frames, for a command that needs a fixed effort."""
-    if args.effort == "auto":
+def settle(args: argparse.Namespace, recording: Recording, effort: bool = True) -> None:
+    """Turn each `auto` into a number before the first frame, from what the recording shows.
+
+    So the output keeps one size, a slow camera's first reference lasts until its second, and with
+    `effort` every frame gets the same.
+    """
+    from hstr_ros.fusion.camera_set import LONGEST_AGE, PERIODS, USUAL_AGE
+
+    if args.scale == "auto" or (args.scale is None and args.others):
+        args.scale = recording.natural_scale()
+    args.scale = args.scale or 4
+    period = max((1 / recording.rate(topic, 4) for topic in recording.references), default=0)
+    if args.max_age == "auto" and PERIODS * period > USUAL_AGE:
+        args.max_age = min(PERIODS * period, LONGEST_AGE)
+    if effort and args.effort == "auto":
         fuser = make_fuser(args, recording.references)
         deque(itertools.islice(fuse(args, recording.pictures(), fuser), TRIAL_FRAMES), maxlen=0)
         args.effort = round(fuser.effort, 2)
         print(f"Effort {args.effort:g} keeps the camera's rate on this computer")
-
-
-def choose_scale(args: argparse.Namespace, recording: Recording) -> None:
-    """Settle `--scale auto` before the first frame, so that the output keeps one size."""
-    if args.scale == "auto" or (args.scale is None and args.others):
-        args.scale = recording.natural_scale()
-    args.scale = args.scale or 4
 
 
 def add_bag_options(parser: argparse.ArgumentParser, optional: bool = False) -> None:

@@ -11,9 +11,11 @@ import cv2
 import numpy as np
 
 from hstr_ros.errors import HstrError
+from hstr_ros.kernels.threads import for_each
 
 MAX_PSNR = 100.0  # for equal images, so that means stay finite
 SSIM_WINDOW = 11
+_BAND = 96  # rows that are scored at a time, so that the work stays in the cache
 
 
 def psnr(image: np.ndarray, truth: np.ndarray, mask: np.ndarray | None = None) -> float:
@@ -26,9 +28,19 @@ def ssim(image: np.ndarray, truth: np.ndarray, mask: np.ndarray | None = None) -
     """Wang et al. (2004): Gaussian windows of sigma 1.5 that lie wholly inside the image."""
     if min(truth.shape[:2]) < SSIM_WINDOW:
         raise HstrError(f"a frame is too small to score: use {SSIM_WINDOW} pixels a side or more")
-    pairs = zip(cv2.split(image), cv2.split(truth))
-    inner = None if mask is None else _inner(mask)
-    return float(np.mean([cv2.mean(_plane_ssim(*pair), inner)[0] for pair in pairs]))
+    weights = _inner(np.ones(truth.shape[:2], np.uint8) if mask is None else mask)
+    tops = range(0, len(weights), _BAND)
+    sums = np.zeros(len(tops))
+
+    def add_band(top: int) -> None:
+        rows, counted = np.s_[top : top + _BAND + SSIM_WINDOW - 1], weights[top : top + _BAND]
+        if count := cv2.countNonZero(counted):
+            pairs = zip(cv2.split(image[rows]), cv2.split(truth[rows]))
+            means = [cv2.mean(_plane_ssim(*pair), counted)[0] for pair in pairs]
+            sums[top // _BAND] = count * np.mean(means)
+
+    for_each(tops, add_band)
+    return float(sums.sum() / max(cv2.countNonZero(weights), 1))
 
 
 def _inner(plane: np.ndarray) -> np.ndarray:

@@ -118,9 +118,10 @@ class Recording:
                 self._undecoded[topic] -= 1
                 yield topic, origin._replace(time=record.time), image
 
-    def rate(self) -> float:
-        """The low camera's frames a second, from its first stamps."""
-        stamps = [stamp_seconds(header_of(message)) for message in self._sample(self.low)]
+    def rate(self, topic: str | None = None, count: int = SAMPLE) -> float:
+        """A camera's frames a second, by default the low one's, from its first stamps."""
+        messages = itertools.islice(self._sample(topic or self.low), count)
+        stamps = [stamp_seconds(header_of(message)) for message in messages]
         steps = np.diff(np.unique(stamps))
         # The mean is exact where stamps jitter; the median tells which steps are holes.
         return believable_rate(

@@ -9,8 +9,6 @@ import numpy as np
 
 from hstr_ros.core.homography import translation
 
-shift = translation
-
 WIDTH, HEIGHT = 3072, 1536  # in texels, about eight to the metre
 BLOCK = 768  # between side streets
 LANE = 15  # from a road's middle to a lane's

@@ -31,9 +31,13 @@ class Quality:
         images: Mapping[str, np.ndarray],
         truth: np.ndarray,
         mask: np.ndarray | None = None,
-    ) -> None:
+        known: Values | None = None,
+    ) -> Values:
+        """`known` has scores of these same images that need not be computed again."""
+        known = known or {}
         values: Values = {
-            (metric.__name__, name): metric(image, truth, mask)
+            (metric.__name__, name): known.get((metric.__name__, name))
+            or metric(image, truth, mask)
             for metric in (psnr, ssim)
             for name, image in images.items()
         }
@@ -48,6 +52,7 @@ class Quality:
         self._area += 1 if mask is None else np.count_nonzero(mask) / mask.size
         pictures = images[BICUBIC], images[self._model], truth
         self.gallery.add(Example(gain, step.time, note, pictures), mask)
+        return values
 
     def report(self) -> dict[str, Any]:
         report = self._series.report()

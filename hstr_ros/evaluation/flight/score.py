@@ -117,8 +117,10 @@ class Evaluation:
             elif np.count_nonzero(mask[edge:-edge, edge:-edge]) < MIN_PIXELS:
                 self._pairing.skipped.add("it lies outside the output's window")
             else:
-                for quality, each in (self._held_out, frames), (self._aged, {**frames, **aged}):
-                    quality.add(step, each[self._model], self._images(plain, each), image, mask)
+                values = self._held_out.add(step, first, self._images(plain, frames), image, mask)
+                known = {key: value for key, value in values.items() if key[1] not in aged}
+                images = self._images(plain, {**frames, **aged})
+                self._aged.add(step, aged[self._model], images, image, mask, known)
 
     def _used_its_own(self, frame: Frame) -> bool:
         return frame.reference_age is not None and abs(frame.reference_age) < self._period / 4

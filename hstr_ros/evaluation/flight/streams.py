@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections import Counter
+from collections import Counter, deque
 from typing import Iterable, Iterator, Sequence
 
 from hstr_ros.evaluation.flight.pairing import PairedPicture
@@ -63,18 +63,25 @@ class HoldOutStream(FusionStream):
         self._fold, self._folds = fold, folds(max_delay)
         self._withheld: dict[PairedPicture, list[PairedPicture]] = {}
         self._fused = -1
+        self._coming: deque[PairedPicture] = deque()  # low frames
 
     def holds_out(self, frame: PairedPicture) -> bool:
         return frame.turn is not None and frame.turn % self._folds == self._fold
 
     def add(self, step: PairedPicture) -> None:
+        if step.picture.camera is None:
+            self._coming.append(step)
         if step.frame and self.holds_out(step.frame) and step.frame.index > self._fused:
             self._withheld.setdefault(step.frame, []).append(step)
         else:
             super().add(step)
 
     def fuse(self) -> tuple[PairedPicture, Frame]:
+        # A frame that is not scored only keeps the calibration and the flow up to date.
+        scored, effort = self.holds_out(self._coming.popleft()), self.fuser.effort
+        self.fuser.effort = effort if scored or effort < 1 else 0
         step, frame = super().fuse()
+        self.fuser.effort = effort
         self._fused, pipeline = step.index, self._pipeline
         for each in self._withheld.pop(step, ()):
             reference = Entry(each.picture, each.picture.camera, each.stamp, pipeline.epoch)

@@ -10,6 +10,10 @@ Report = Mapping[str, Any]
 Table = List[List[str]]
 
 WORTHWHILE = 0.5  # dB from the second camera, below which few would see a difference
+_SLOW = (
+    " Expect more in flight: with so slow a camera, a scored frame's reference is a whole period "
+    "old, which is the worst case."
+)
 _LABELLED = {
     "precision": "Precision",
     "recall": "Recall",
@@ -51,7 +55,7 @@ def basis(report: Report) -> str:
             f"Measured with no ground truth, on {held_out['frames']} held-out "
             f"reference{'s' * (held_out['frames'] > 1)}, over {held_out['area']:.0%} of the view. "
             f"{held_out['better']:.0%} of them gained over bicubic."
-        )
+        ) + _SLOW * any(0 < (row["rate_hz"] or 0) < 1 for row in report["gaps"].values())
     if report["scored_against"]:
         return "Measured against the bag's truth, since no reference could be held out."
     return "`hstr check` on the same input names what is wrong with the cameras, and the fix."
