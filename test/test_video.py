@@ -69,18 +69,28 @@ def test_a_reference_folder_follows_the_low_one(tmp_path, names):
     assert stamps(open_videos(paths, [10])[1]) == pytest.approx(np.arange(6) / 2.5)
 
 
-@pytest.mark.parametrize("suffix", [".mp4", ".mkv", ".ts"])
+@pytest.mark.parametrize("suffix", [".mp4", ".mkv", ".ts", ".flv"])
 def test_stamps_are_the_files_own_from_any_start(tmp_path, suffix):
     times = (np.cumsum([0, 0.1, 0.5, 0.2] * 6 + np.full(24, 0.1)) - 0.1).tolist()
     video = Video(write_video(tmp_path / f"a{suffix}", PAN, stamps=times, g="4"))
     assert stamps(video) == pytest.approx(times, abs=1e-3)
-    assert stamps(video, 5.05, 6.55) == pytest.approx([t for t in times if 5.05 < t < 6.55])
+    assert stamps(video, 5.05, 6.55) == pytest.approx(
+        [t for t in times if 5.05 < t < 6.55], abs=1e-3
+    )
     assert not video.warnings()
 
 
 def test_a_bare_stream_has_the_rate_in_its_headers(tmp_path):
     (tmp_path / "a.h264").write_bytes(b"".join(data for _, data in packets(PAN, "h264")))
     assert stamps(Video(tmp_path / "a.h264")) == pytest.approx(np.arange(24) / 30)
+
+
+def test_reordered_frames_in_an_avi_come_evenly(tmp_path):
+    with av.open(str(tmp_path / "a.avi"), "w") as container:
+        stream = container.add_stream("libx264", 30, options={"x264-params": "b-adapt=0"})
+        for frame in [*(av.VideoFrame.from_ndarray(x, "bgr24") for x in PAN[:9]), None]:
+            container.mux(stream.encode(frame))
+    assert stamps(Video(tmp_path / "a.avi")) == pytest.approx(np.arange(9) / 30)
 
 
 @pytest.mark.parametrize("turns", range(4))

@@ -102,6 +102,20 @@ def test_videos_are_evaluated(videos, tmp_path):
     assert report["frames"] == 24 and report["gain_db"] > 2
 
 
+def test_videos_are_checked(videos, capsys):
+    hstr("check", *videos)
+    assert re.search(r"ok.*(regist|overlap)", capsys.readouterr().out, re.IGNORECASE)
+
+
+def test_running_out_of_memory_in_opencv_gives_one_line(videos, tmp_path, capsys, monkeypatch):
+    def too_large(*_, **__):
+        cv2.resize(np.zeros((1, 1, 4)), (2**30, 2**20))
+
+    monkeypatch.setattr("hstr_ros.fusion.fuser.Fuser.fuse", too_large)
+    assert hstr("fuse", *videos, "--offset", 0, "--out", tmp_path / "a.mp4") == 1
+    assert re.fullmatch("hstr fuse: out of memory.+\n", capsys.readouterr().err)
+
+
 def test_a_run_that_fuses_nothing_fails_and_says_why(videos, tmp_path, capsys):
     noise = np.random.default_rng(0).integers(0, 256, (8, 144, 232, 3), np.uint8)
     other = write_video(tmp_path / "other.mp4", noise, 8)

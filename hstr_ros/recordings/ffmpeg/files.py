@@ -40,6 +40,8 @@ class VideoFile:
         with self._open() as (container, stream):
             convert = Converter(stream.codec_context, stream.sample_aspect_ratio)
             first, period = stream.start_time, 1 / (self.rate or 30)
+            if container.format.name == "avi" and stream.codec_context.has_b_frames:
+                first = None  # AVI has no times for reordered frames, so they are counted
             if start > _SEEK_EARLY and first is not None:
                 container.seek(first + int((start - _SEEK_EARLY) / stream.time_base), stream=stream)
             stamp, due = -period, start
@@ -74,10 +76,10 @@ class VideoFile:
 
     @contextmanager
     def _open(self) -> Iterator[tuple[Any, Any]]:
-        # A playlist must not reach the network, nor a huge frame take the memory.
-        options = {"protocol_whitelist": "file", "max_pixels": str(MAX_PIXELS)}
+        # A playlist must not reach the network. PyAV 12 crashes on FLV if these go in `options`.
+        local = {"protocol_whitelist": "file"}
         try:
-            container = av.open(str(self.path.resolve()), options=options, **_ANY_METADATA)
+            container = av.open(str(self.path.resolve()), container_options=local, **_ANY_METADATA)
         except av.FFmpegError as error:
             raise HstrError(
                 f"{self.path} is not a readable video ({error.strerror}): give another. If the "
