@@ -77,7 +77,7 @@ def test_a_frame_is_the_same_whatever_its_held_out_references_show(fuser, rig, m
         fuser.reset()
         steps = ReferencePairing(1 / 30, 20).steps(flight)
         results = play(steps, [HoldOutStream(fuser, max_delay)])
-        return [(step.turn, frame) for step, (frame,) in results]
+        return [(step.pair_number, frame) for step, (frame,) in results]
 
     def spoil(picture):
         """Other pixels, colours and homography."""
@@ -123,14 +123,17 @@ def test_no_order_of_arrival_leaks_a_reference(references, max_delay):
     lows, sharp = [step(None, index, 0) for index in range(30)], [step(*r) for r in references]
     for each in sharp:
         each.frame = lows[each.index]
-        each.frame.turn = sorted({r.index for r in sharp}).index(each.index)
+        each.frame.pair_number = sorted({r.index for r in sharp}).index(each.index)
     streams = [HoldOutStream(Spy(), max_delay, fold) for fold in range(folds(max_delay))]
     steps = sorted(lows + sharp, key=lambda each: each.time)
     results = list(play(steps, [*streams, SparseHoldOutStream(Spy())]))
     assert [low for low, _ in results] == lows
     for each in sharp:
         *frames, sparse = results[each.index][1]
-        assert each.picture.image not in frames[each.frame.turn % len(streams)].image + sparse.image
+        assert (
+            each.picture.image
+            not in frames[each.frame.pair_number % len(streams)].image + sparse.image
+        )
         assert all(each.picture.image in exam.fuser.given for exam in streams)
 
 

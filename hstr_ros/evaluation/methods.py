@@ -8,7 +8,7 @@ import numpy as np
 
 from hstr_ros.core.images import resize_matrix, size_of
 from hstr_ros.errors import HstrError
-from hstr_ros.evaluation.protocols import Moment, Protocol
+from hstr_ros.evaluation.protocols import ClipFrame, Protocol
 from hstr_ros.fusion.fuser import Fuser
 from hstr_ros.fusion.hstrnet_schemes import fuse_gap
 from hstr_ros.fusion.models import find_weights
@@ -31,7 +31,7 @@ class ThroughFuser:
     def backend_note(self) -> str:
         return self._fuser.backend_note
 
-    def __call__(self, group: Sequence[Moment], protocol: Protocol) -> list[np.ndarray]:
+    def __call__(self, group: Sequence[ClipFrame], protocol: Protocol) -> list[np.ndarray]:
         fuser = self._fuser
         fuser.reset()
         homography = resize_matrix(size_of(group[0].truth), size_of(group[0].low))
@@ -72,7 +72,7 @@ class BareHstrnet:
         where = torch.cuda.get_device_name() if gpu else "the CPU"
         self.backend_note = f"torch on {where}, eager float32"
 
-    def __call__(self, group: Sequence[Moment], protocol: Protocol) -> list[np.ndarray]:
+    def __call__(self, group: Sequence[ClipFrame], protocol: Protocol) -> list[np.ndarray]:
         lows = [self._tensor(group[index].enlarged) for index in protocol.scored]
         neighbours = [self._tensor(group[index].truth) for index in protocol.references]
         if self.variant == "interp":

@@ -20,7 +20,7 @@ PAIR_CROP = 512
 DUAL = "dual", "dual-full"  # the references are other cameras', not other moments'
 
 
-class Moment(NamedTuple):
+class ClipFrame(NamedTuple):
     truth: np.ndarray
     low: np.ndarray
     enlarged: np.ndarray  # the low frame at the truth's size: the bicubic baseline
@@ -61,14 +61,14 @@ class Sampler:
     frames: int | None = None  # the most to read of each clip
     warnings: list[str] = field(default_factory=list)  # about the videos that have been read
 
-    def groups(self, clip: Clip) -> Iterator[Sequence[Moment]]:
+    def groups(self, clip: Clip) -> Iterator[Sequence[ClipFrame]]:
         length = len(self.protocol)
-        group: deque[Moment] = deque(maxlen=length)
+        group: deque[ClipFrame] = deque(maxlen=length)
         for count, (truth, low) in enumerate(itertools.islice(self._read(clip), self.frames), 1):
-            moment = self._moment(truth, low, clip)
+            frame = self._frame(truth, low, clip)
             if isinstance(clip, Frames) and self.protocol.name in DUAL:
-                moment = moment._replace(narrow=self._narrow(clip, count - 1))
-            group.append(moment)
+                frame = frame._replace(narrow=self._narrow(clip, count - 1))
+            group.append(frame)
             if group[-1].truth.shape != group[0].truth.shape:
                 raise HstrError(f"the frames of {path_of(clip)} differ in size: give --size")
             if count >= length and (count - length) % self.protocol.stride == 0:
@@ -93,7 +93,7 @@ class Sampler:
         width, height = self.size or size_of(image)
         return [bicubic(image, (max(1, width // self.scale), max(1, height // self.scale)))]
 
-    def _moment(self, truth: np.ndarray, real_low: np.ndarray | None, clip: Clip) -> Moment:
+    def _frame(self, truth: np.ndarray, real_low: np.ndarray | None, clip: Clip) -> ClipFrame:
         if self.size:
             truth = cv2.resize(truth, self.size, interpolation=cv2.INTER_AREA)
         whole = size_of(truth)
@@ -104,11 +104,11 @@ class Sampler:
         truth = truth[:height, :width]
         if real_low is None or size_of(real_low) == small:
             low = bicubic(truth, small) if real_low is None else real_low
-            return Moment(truth, low, bicubic(low, size))
+            return ClipFrame(truth, low, bicubic(low, size))
         enlarged = bicubic(real_low, whole)[:height, :width]
-        return Moment(truth, bicubic(enlarged, small), enlarged)
+        return ClipFrame(truth, bicubic(enlarged, small), enlarged)
 
-    def _crops(self, group: Sequence[Moment]) -> Iterator[Sequence[Moment]]:
+    def _crops(self, group: Sequence[ClipFrame]) -> Iterator[Sequence[ClipFrame]]:
         """As many whole crops as fit, about the centre."""
         side, scale = PAIR_CROP // self.scale, self.scale
         spans = [
@@ -118,6 +118,6 @@ class Sampler:
         for (top, bottom), (left, right) in itertools.product(*spans):
             large = np.s_[scale * top : scale * bottom, scale * left : scale * right]
             yield [
-                Moment(truth[large], low[top:bottom, left:right], enlarged[large])
+                ClipFrame(truth[large], low[top:bottom, left:right], enlarged[large])
                 for truth, low, enlarged, _ in group
             ]

@@ -19,14 +19,14 @@ LISTED_GAPS = 10
 
 
 class Bins:
-    """Means of the values, and of their places along an axis, for each key."""
+    """Means of the values, and of their positions along an axis, for each key."""
 
     def __init__(self, axis: str) -> None:
         self._axis = axis
         self._scores: defaultdict[int, RunningMeans] = defaultdict(RunningMeans)
 
-    def add(self, key: int, place: float, values: Values) -> None:
-        self._scores[key].add({(self._axis, ""): place, **values})
+    def add(self, key: int, position: float, values: Values) -> None:
+        self._scores[key].add({(self._axis, ""): position, **values})
 
     def rows(self) -> list[dict[str, Any]]:
         return [_means(scores) for _, scores in sorted(self._scores.items())]

@@ -36,8 +36,8 @@ def fuse_stills(
     found = [register(image, wide) for image in narrow]
     placed = [(image, each.homography) for image, each in zip(narrow, found) if each]
     if scale == AUTO:  # chosen here, since every tile must have the same
-        densities = [density_of(matrix, size_of(image)) for image, matrix in placed]
-        scale = nearest_scale(max(densities, default=0))
+        ratios = [density_of(matrix, size_of(image)) for image, matrix in placed]
+        scale = nearest_scale(max(ratios, default=0))
     fuser = Fuser(scale=scale, max_age=1, **options)
     scale, (width, height) = fuser.scale, size_of(wide)
     if scale**2 * width * height > MAX_OUTPUT:

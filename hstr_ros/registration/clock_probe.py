@@ -25,7 +25,7 @@ MAX_RESIDUAL = (
 MIN_CONTRAST = 0.5  # grey levels
 
 
-class Sample(NamedTuple):
+class ProbeSample(NamedTuple):
     offset: float  # that the clocks would have, if this low frame were the reference's own
     residual: float  # left after the best homography: moving objects, parallax and noise
     positions: np.ndarray  # of four points of the reference, in thumbnail pixels
@@ -69,7 +69,7 @@ class Probe:
         thumbnails: Thumbnails,
     ) -> None:
         self.stamp = stamp
-        self.samples: list[Sample] = []
+        self.samples: list[ProbeSample] = []
         self._size, self._thumbnails, self._start = size, thumbnails, low.stamp
         self._open = {-1: True, 1: True}  # towards earlier and later frames
         matrix = resize_matrix(size_of(low.grey), size) @ homography
@@ -132,8 +132,8 @@ class Probe:
         return 1 - float(np.vdot(self._template * inside, view)) / (ours * theirs + 1e-6)
 
     def _sample(
-        self, low: CameraFrame, guess: np.ndarray, last: Sample | None = None
-    ) -> Sample | None:
+        self, low: CameraFrame, guess: np.ndarray, last: ProbeSample | None = None
+    ) -> ProbeSample | None:
         pattern = self._thumbnails(low, self._size)
         found = self._align(pattern, guess)
         if found is None or found[1] > MAX_RESIDUAL / 2:  # a jolt may have put it out of reach
@@ -149,7 +149,7 @@ class Probe:
             now, then = (cv2.mean(each, inside & last.inside)[0] for each in (errors, last.errors))
             residual = last.residual * (now + 1e-4) / (then + 1e-4)
         positions = project(matrix, self._points)
-        return Sample(self.stamp - low.stamp, residual, positions, matrix, errors, inside)
+        return ProbeSample(self.stamp - low.stamp, residual, positions, matrix, errors, inside)
 
     def _align(
         self, pattern: np.ndarray, matrix: np.ndarray

@@ -15,7 +15,7 @@ import numpy as np
 from hstr_ros.core.frames import CameraFrame
 from hstr_ros.core.images import size_of
 from hstr_ros.registration.clock import DIP, DIP_REACH, NOISE, outweighs_parallax
-from hstr_ros.registration.clock_probe import Probe, Sample, Thumbnails, thumbnail_size
+from hstr_ros.registration.clock_probe import Probe, ProbeSample, Thumbnails, thumbnail_size
 from hstr_ros.registration.registrar import register
 
 _STARTS = 3  # low frames to start from, besides the one at the expected offset
@@ -81,7 +81,7 @@ def _best_offset(
         return None
     followed.extend(lows, np.inf, stride=0)
 
-    def residual_at(sample: Sample) -> float:
+    def residual_at(sample: ProbeSample) -> float:
         each = []
         for probe in probes:
             apart = np.abs(stamps + sample.offset - probe.stamp)

@@ -33,7 +33,7 @@ class PairedPicture:
     time: float  # seconds from the start of the recording
     stamp: float  # on the timeline, which mends bad stamps
     frame: PairedPicture | None = None  # of a reference: the low frame taken with it
-    turn: int | None = None  # of a low frame: how many before it had references of their own
+    pair_number: int | None = None  # of a low frame: how many before it were paired
     cameras: set[str] = field(default_factory=set)  # of a low frame: whose those are
     truths: list[Truth] = field(default_factory=list)  # of a low frame: those fit to be its truth
     low: CameraFrame | None = None
@@ -52,7 +52,7 @@ class ReferencePairing:
         self._timeline, self._history = Timeline(), History()
         self._ahead: deque[PairedPicture] = deque()
         self._unpaired: list[PairedPicture] = []
-        self._epoch = self._turns = 0
+        self._epoch = self._pairs = 0
 
     def steps(self, pictures: Iterable[Picture]) -> Iterator[PairedPicture]:
         """The pictures, each after `AHEAD` more seconds have been read."""
@@ -117,8 +117,8 @@ class ReferencePairing:
             return False
         reference.frame = frame
         frame.cameras.add(camera)
-        if frame.turn is None:
-            frame.turn, self._turns = self._turns, self._turns + 1
+        if frame.pair_number is None:
+            frame.pair_number, self._pairs = self._pairs, self._pairs + 1
 
         image, validator = reference.picture.image, self._validators[camera]
         lenses = reference.picture.lens, frame.picture.lens

@@ -68,8 +68,8 @@ class Evaluation:
             each = iter(frames)
             flown, aged, *held = ({name: next(each) for name in group} for group in groups)
             self._score_flight(step, flown)
-            if step.turn is not None:
-                self._score_held_out(step, {**flown, **held[step.turn % len(held)]}, aged)
+            if step.pair_number is not None:
+                self._score_held_out(step, {**flown, **held[step.pair_number % len(held)]}, aged)
             yield step
 
     def _score_flight(self, step: PairedPicture, frames: Mapping[str, Frame]) -> None:
@@ -110,7 +110,7 @@ class Evaluation:
         plain = shown(low, size_of(low), first.window, size_of(first.image))
         for truth in step.truths:
             image, mask = truth.render(size_of(plain), first.window)
-            if step.turn == 0 and not first.fused:
+            if step.pair_number == 0 and not first.fused:
                 self._pairing.skipped.add("it is the first, so its frame has no other")
             elif self._used_its_own(first):
                 self._pairing.skipped.add("another reference has the same time")

@@ -66,7 +66,7 @@ class HoldOutStream(FusionStream):
         self._coming: deque[PairedPicture] = deque()  # low frames
 
     def holds_out(self, frame: PairedPicture) -> bool:
-        return frame.turn is not None and frame.turn % self._folds == self._fold
+        return frame.pair_number is not None and frame.pair_number % self._folds == self._fold
 
     def add(self, step: PairedPicture) -> None:
         if step.picture.camera is None:

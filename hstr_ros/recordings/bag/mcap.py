@@ -68,7 +68,9 @@ class Mcap(ChunkedStorage):
         if kind == MESSAGE:
             channel, time = struct.unpack("<H4xQ8x", data[start : min(end, start + 22)])
             self._reached = self._reached if block else end
-            yield IndexEntry(channel, time, next(self._places), block, start + 22, end - start - 22)
+            yield IndexEntry(
+                channel, time, next(self._sequence), block, start + 22, end - start - 22
+            )
         elif kind == SCHEMA:
             head = data[start : start + NAMES]
             self._schemas[struct.unpack_from("<H", head)[0]] = _text(head, 2)[0]

@@ -69,8 +69,8 @@ class RosBag(Bag):
         # With no name it lives in a temporary file, so a long bag's index takes no memory.
         self._index = stack.enter_context(closing(sqlite3.connect("", check_same_thread=False)))
         self._index.execute(
-            "CREATE TABLE entries (file, channel, time, place, block, start, size, "
-            "PRIMARY KEY (file, time, place)) WITHOUT ROWID"
+            "CREATE TABLE entries (file, channel, time, sequence, block, start, size, "
+            "PRIMARY KEY (file, time, sequence)) WITHOUT ROWID"
         )
         files, missing = find_files(path)
         self._lost_files = [f"{name}: it is missing, with all its messages" for name in missing]
@@ -97,9 +97,9 @@ class RosBag(Bag):
         for number, storage in enumerate(self._storages):
             wanted = [key for key, channel in storage.channels.items() if channel.topic in topics]
             for row in self._index.execute(
-                "SELECT channel, time, place, block, start, size FROM entries WHERE file = ? "
+                "SELECT channel, time, sequence, block, start, size FROM entries WHERE file = ? "
                 f"AND channel IN ({','.join('?' * len(wanted))}) AND time >= ? AND time < ? "
-                "ORDER BY time, place",
+                "ORDER BY time, sequence",
                 [number, *wanted, *(span or self.span)],
             ):
                 entry = IndexEntry(*row)

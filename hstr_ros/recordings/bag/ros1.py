@@ -69,7 +69,7 @@ class Ros1(ChunkedStorage):
             seconds, nanoseconds = struct.unpack("<II", fields["time"])
             time = seconds * 10**9 + nanoseconds
             yield IndexEntry(
-                _number(fields["conn"]), time, next(self._places), block, start, end - start
+                _number(fields["conn"]), time, next(self._sequence), block, start, end - start
             )
         elif fields["op"] == CONNECTION:
             names = fields["topic"], _fields(data, start, end)["type"]

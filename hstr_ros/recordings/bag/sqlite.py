@@ -31,7 +31,7 @@ def open_sqlite(path: Path, data: FileBytes) -> Storage:
 
 
 class Database(Storage):
-    """A place is a row's id."""
+    """The sequence number is a row's id."""
 
     def __init__(self, path: Path, data: FileBytes) -> None:
         super().__init__(path, data)
@@ -54,7 +54,7 @@ class Database(Storage):
     def read(self, entry: IndexEntry) -> bytes:
         try:
             query = "SELECT data FROM messages WHERE id = ?"
-            ((data,),) = self._database.execute(query, [entry.place])
+            ((data,),) = self._database.execute(query, [entry.sequence])
         except (sqlite3.Error, ValueError):
             raise HstrError("a damaged message is left out") from None
         return data
@@ -66,7 +66,7 @@ class Database(Storage):
 class Pages(Storage):
     """Rows are told by their columns, since the tree that leads to them may be lost.
 
-    A place is a row's id, a block its page, and `start` its cell on that page.
+    The sequence number is a row's id, a block its page, and `start` its cell on that page.
     """
 
     def __init__(self, path: Path, data: FileBytes) -> None:

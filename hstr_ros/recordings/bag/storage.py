@@ -34,7 +34,7 @@ class IndexEntry(NamedTuple):
 
     channel: int
     time: int
-    place: int  # orders messages of one time; a second with the same place is a copy
+    sequence: int  # orders messages of one time; two with the same number are copies
     block: int
     start: int
     size: int
@@ -88,12 +88,12 @@ class Storage:
 
 
 class ChunkedStorage(Storage):
-    """A file of records. A block is the place of a compressed chunk, or 0 for the file itself."""
+    """A file of records. A block is a compressed chunk's offset, or 0 for the file itself."""
 
     def __init__(self, path: Path, data: FileBytes, cache: dict[Any, bytes]) -> None:
         super().__init__(path, data)
         self._chunks: dict[int, Chunk] = {}
-        self._places = itertools.count()
+        self._sequence = itertools.count()
         self._cache = cache  # one for all of a bag's files
 
     def read(self, entry: IndexEntry) -> bytes:
