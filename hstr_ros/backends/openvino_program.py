@@ -11,6 +11,8 @@ from queue import SimpleQueue
 from typing import Any, Mapping, NamedTuple
 from weakref import WeakValueDictionary
 
+import numpy as np
+
 from hstr_ros.backends.precision import split_by_precision
 
 # OpenVINO's converter reports home when imported, and older releases ignore the opt-out.
@@ -28,6 +30,16 @@ finally:
 _CORE = ov.Core()
 HAS_BFLOAT16 = "BF16" in _CORE.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
 _IN_USE: WeakValueDictionary[tuple[bytes, bool, int], Compiled] = WeakValueDictionary()
+
+
+def _build_tables() -> None:
+    """OpenVINO builds its tables of types at their first use, and deadlocks if two threads do."""
+    for kind in np.uint8, np.float32:
+        tensor = ov.Tensor(np.zeros(1, kind), shared_memory=True)
+        tensor.data.astype(tensor.element_type.to_dtype())
+
+
+_build_tables()
 
 
 def _compile(model: bytes, shapes: Mapping[int, Any], half: bool, streams: int) -> Any:

@@ -34,10 +34,11 @@ class Tolerance(NamedTuple):
 
     noise: tuple[float, float]  # the low camera's variance
     # The energy at which a place counts as changed: `floor`, plus a share of its texture. That is
-    # `share`, plus `per_motion` times the local variance of the flow, up to `most`.
+    # `share`, plus `per_motion` times the flow's local variance beyond `still`, up to `most`.
     floor: tuple[float, float]
     share: tuple[float, float]
     per_motion: float
+    still: float
     most: float
     # The mask halves where the residual beyond the noise is 1 / `distrust` of the texture, of which
     # there is taken to be `least_texture` more.
@@ -221,13 +222,14 @@ def _weigh(
     denoised: np.ndarray,
 ) -> None:
     luma_noise, chroma_noise, luma_floor, chroma_floor, luma_share, chroma_share = numbers[:6]
-    per_motion, most, distrust, least_texture = numbers[6:]
+    per_motion, still, most, distrust, least_texture = numbers[6:]
     height, width = reach.shape
     lumas, chromas, texture = memory[_ENERGIES], memory[_ENERGIES + 1], memory[_ENERGIES + 2]
     a, b, c, d = memory[_WORK], memory[_WORK + 1], memory[_WORK + 2], memory[_WORK + 3]
     _flow_variance(flow, memory[_WORK:])
     for at in span(a):
-        luma, chroma, motion = get(lumas, at), get(chromas, at), per_motion * get(a, at)
+        luma, chroma = get(lumas, at), get(chromas, at)
+        motion = per_motion * maximum(get(a, at) - still, 0)
         change = maximum(
             luma / (luma_floor + minimum(luma_share + motion, most) * get(texture, at)),
             chroma / (chroma_floor + minimum(chroma_share + motion, most) * get(texture, at)),

@@ -22,5 +22,5 @@ def warm_up() -> None:
     flow = align.refine_flow(grey, align.with_next_row(grey), np.eye(3), np.stack([mask, mask]))
     sharp = Warper(low)(align.sampling_grid(flow, np.eye(3)), 3)
     seen = filters.blur(filters.reduce(sharp, np.ones(3), 3), taps)
-    Comparison(low, seen).weigh(Tolerance((1, 1), (1, 1), (1, 1), 1, 1, 1, 1), flow, mask)
+    Comparison(low, seen).weigh(Tolerance((1, 1), (1, 1), (1, 1), 1, 1, 1, 1, 1), flow, mask)
     composite.blend(composite.enlarge(seen, 3), composite.add_detail(seen, sharp, seen, mask), mask)

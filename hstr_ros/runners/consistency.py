@@ -11,6 +11,8 @@ from hstr_ros.kernels import composite, filters
 from hstr_ros.kernels.compare import Comparison
 from hstr_ros.runners.trust import Warped, as_seen, tolerance
 
+_MARGIN = 1.5
+
 
 def upscale(low: CameraFrame, scale: int, blur: float) -> np.ndarray:
     """The low frame alone, enlarged and with its blur undone as far as its noise allows."""
@@ -33,10 +35,10 @@ def back_project(
     scale, shape = len(picture) // len(low.grey), low.grey.shape
     seen = as_seen(picture, scale, blur)
     still, everywhere = np.zeros((2, *shape), np.float32), np.ones(shape, np.float32)
+    # The measure that a reference gives errs low, and the frame's own errs high.
+    variances = (_MARGIN * noise.luma, _MARGIN * noise.chroma) if noise else low.noise[:2]
     wanted = (
-        Comparison(low.image, seen)
-        .weigh(tolerance(noise or low.noise, (0, 0)), still, everywhere)
-        .denoised
+        Comparison(low.image, seen).weigh(tolerance(variances, (0, 0)), still, everywhere).denoised
     )
     return composite.enlarge(_deblur(wanted - seen, low, scale, blur), scale, onto=picture)
 

@@ -24,7 +24,7 @@ from hstr_ros.runners.reference import AlignedReference
 # A change must exceed this many times the noise plus the floor, in squared grey levels, plus this
 # many times the frame's usual share of the texture.
 _NOISE_MARGIN, _FLOOR, _SHARE_MARGIN = 4.0, 1.0, 7.0
-_PER_MOTION, _MOST_SHARE = 10.0, 0.5
+_PER_MOTION, _STILL, _MOST_SHARE = 28.0, 0.002, 0.5
 _DISTRUST, _LEAST_TEXTURE = 1.7, 1.5
 _CORRELATED = 2.0  # the most noise that compression or demosaicing hides, over what a frame shows
 _MISMATCH = 1.3  # residual over texture, at the frame's edges. Another scene has more.
@@ -129,7 +129,7 @@ def tolerance(noise: tuple[float, ...], share: tuple[float, ...]) -> Tolerance:
     floor = _NOISE_MARGIN * luma + _FLOOR, _NOISE_MARGIN * chroma + _FLOOR
     shares = _SHARE_MARGIN * share[0], _SHARE_MARGIN * share[1]
     return Tolerance(
-        (luma, chroma), floor, shares, _PER_MOTION, _MOST_SHARE, _DISTRUST, _LEAST_TEXTURE
+        (luma, chroma), floor, shares, _PER_MOTION, _STILL, _MOST_SHARE, _DISTRUST, _LEAST_TEXTURE
     )
 
 
