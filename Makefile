@@ -12,13 +12,16 @@ BENCH := $(ROS) && PYTHONPATH="$$PYTHONPATH:$$PWD/test/standins" \
   FASTRTPS_DEFAULT_PROFILES_FILE="$$PWD/test/fastdds_loopback.xml" \
   ROS_AUTOMATIC_DISCOVERY_RANGE=LOCALHOST ROS_DOMAIN_ID="$${ROS_DOMAIN_ID:-87}" python
 
-.PHONY: demo test build lint bench-ros bench-nodes soak two-computers
+.PHONY: demo test quick build lint bench-ros bench-nodes soak two-computers
 
 demo: .venv/tools-installed
 	$(BIN)/hstr demo $(if $(VIDEO),"$(VIDEO)") $(ARGS)
 
 test: build
 	$(ROS) && pytest --require-ros $(ARGS)
+
+quick: .venv/dev-installed
+	$(BIN)/pytest -m "not slow" $(ARGS)
 
 build: .venv/dev-installed
 	@command -v c++ > /dev/null || { echo "The messages need a C++ compiler: install g++" >&2; exit 1; }
@@ -29,6 +32,7 @@ lint: .venv/dev-installed
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 bench-ros: build
 	$(BENCH) benchmarks/ros_latency.py $(if $(VIDEO),"$(VIDEO)") $(ARGS)

@@ -29,6 +29,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help=f"start from weights, a run, a checkpoint, the published folder, or `{SHIPPED}`",
     )
     add(
+        "--base",
+        metavar="PATH",
+        help=f"lite-large and geometry: put these weights of lite inside, or `{SHIPPED}`",
+    )
+    add(
         "--variant",
         help="full (the default); b, i, d or interp of hstrnet; "
         "plain, patch or geometric of geometry",

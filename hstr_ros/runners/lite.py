@@ -7,6 +7,7 @@ one from the same warped references, in as many tiles as the effort allows.
 from __future__ import annotations
 
 from functools import partial
+from itertools import islice
 from typing import Callable, Sequence
 
 import cv2
@@ -48,8 +49,8 @@ class LiteRunner(Runner):
         low, blur, self._state = inputs.low, inputs.blur, None
         if self._budget.size != size_of(low.image):
             self._budget = TileBudget(size_of(low.image), self.backend.whole_frames)
-        warps = [self._warp(inputs, side) for side in inputs.sides]
-        warps = [each for each in warps if each.matches]
+        matching = (x for x in (self._warp(inputs, side) for side in inputs.sides) if x.matches)
+        warps = list(islice(matching, 2 if inputs.effort else 1))  # a second doubles the least cost
         effort = inputs.effort if self._can_infer(inputs.effort, len(warps)) else 0
         everywhere = self._budget.count(effort) == len(self._budget.tiles)
         quick = None if everywhere else self._quick(low, warps, blur)

@@ -49,6 +49,7 @@ class Recipe:
     settings: dict[str, Any] = field(default_factory=dict)  # the network's own arguments
     data: list[str] = field(default_factory=list)
     weights: str = ""  # to start from
+    base: str = ""  # lite-large and geometry: weights of lite, to replace those inside
     steps: int = _number(20_000, 1, 10**9, "how many batches to learn from")
     epochs: float = _number(0.0, 0, 10**6, "passes over the data, in place of steps")
     batch: int = _number(16, 1, 1024, "crops in a batch, for each process")
@@ -92,6 +93,8 @@ def make_recipe(config: Path | None, flags: Mapping[str, Any]) -> Recipe:
     for key, owner in _ONLY_FOR.items():
         if model != owner and getattr(recipe, key) != getattr(Recipe, key):
             raise HstrError(f"{key} is for {owner} alone: remove it, or add --model {owner}")
+    if recipe.base and model not in ("lite-large", "geometry"):
+        raise HstrError(f"{model} has no base: remove it, or use --weights")
     if recipe.loss not in _LOSSES[model]:
         owner = next(name for name, losses in _LOSSES.items() if recipe.loss in losses)
         raise HstrError(f"{model} has no loss {recipe.loss}: remove it, or add --model {owner}")
@@ -144,7 +147,7 @@ def _value(key: str, value: Any, home: Path) -> Any:
 
     if key == "data":
         return [place(path) for path in (value if isinstance(value, list) else [value])]
-    if key == "weights":
+    if key in ("weights", "base"):
         return value if value in ("", SHIPPED) else place(value)
     if key == "settings":
         if not isinstance(value, dict):

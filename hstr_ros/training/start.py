@@ -25,9 +25,21 @@ def from_checkpoint(state: dict[str, Any]) -> Network:
 
 def first_network(recipe: Recipe) -> Network:
     torch.manual_seed(recipe.seed)
-    if not recipe.weights:
-        return new_network(recipe)
-    network = _trained(recipe)
+    network = _checked(_trained(recipe), recipe) if recipe.weights else new_network(recipe)
+    if recipe.base:
+        _put_base(network, recipe.base)
+    return network
+
+
+def _put_base(network: Any, path: str) -> None:
+    """A model with a stage has `lite` inside, which its own runs do not train."""
+    base = find_weights("lite", None if path == SHIPPED else path)
+    if base.settings != network.base.settings:
+        raise HstrError(f"{path} has the settings {base.settings}: use {network.base.settings}")
+    network.base.load_state_dict(from_weights(base).state_dict())
+
+
+def _checked(network: Network, recipe: Recipe) -> Network:
     if network.name != recipe.model:
         raise HstrError(
             f"{recipe.weights} holds weights for {network.name}: add --model {network.name}"
@@ -50,8 +62,8 @@ def new_network(recipe: Recipe) -> Network:
             raise HstrError(f"the setting {key} is {value!r}: use one like {defaults[key]!r}")
     torch.manual_seed(recipe.seed)
     network = kind(**recipe.settings)
-    if isinstance(network, Staged):  # its base is not trained here
-        network.base.load_state_dict(from_weights(find_weights("lite", None)).state_dict())
+    if isinstance(network, Staged):
+        _put_base(network, SHIPPED)
     if isinstance(network, LiteLarge) and recipe.part != REFINER:
         shipped: Any = from_weights(find_weights(recipe.model, None))
         network.refiner.load_state_dict(shipped.refiner.state_dict())
