@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 FORMAT = 1  # of report.json
 MAX_MODELS = 8
-CLIP_CRF = "23"  # keeps the page to a few megabytes
+CLIP_QP = "25"  # keeps the page to a few megabytes
 ONLY_FOR_BAGS = (
     "low reference truth max_delay labels detector max_output roi rig start end offset rate"
 )
@@ -83,7 +83,7 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
         objects, models = _objects(args, recording, topic), _models(args, recording)
         folder.mkdir()
         clip_file, rate = folder / "clip.mp4", recording.rate()
-        with VideoWriter(clip_file, rate, CLIP_CRF) as video:
+        with VideoWriter(clip_file, rate, CLIP_QP) as video:
             clip = ComparisonClip(video, rate, recording.frames)
             evaluation = Evaluation(recording, models, args.max_delay, objects, truth, clip)
             for _ in terminal.progress(evaluation.run(), "scoring", recording.frames):

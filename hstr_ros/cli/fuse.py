@@ -7,9 +7,11 @@ For photographs: hstr fuse wide.jpg narrow.jpg [narrower.jpg ...] --model geomet
 from __future__ import annotations
 
 import argparse
-from contextlib import ExitStack
+from collections import deque
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import TYPE_CHECKING, Callable
+from typing import TYPE_CHECKING, Callable, Generator, Iterator
 
 from hstr_ros.cli import options, terminal
 from hstr_ros.errors import HstrError
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
     from hstr_ros.recordings.recording import Recording
 
 MAX_DELAY = 2.0  # covers references that come once a second, and late
+READ_AHEAD = 4  # pictures
 LARGE_BAG = 10**9  # bytes
 
 
@@ -104,7 +107,8 @@ def _fuse_recording(args: argparse.Namespace) -> None:
         print(f"Low camera: {recording.describe(recording.low)}")
         print(f"Reference:  {references or 'none in this bag'}")
         write = (_video_output if as_video else _bag_output)(temporary, recording, args, stack)
-        results = options.fuse(args, recording.pictures(), fuser)
+        pictures = stack.enter_context(closing(_read_ahead(recording.pictures())))
+        results = options.fuse(args, pictures, fuser)
         for low, frame in terminal.progress(results, "fusing", recording.frames):
             write(low, frame)
             fused += frame.fused
@@ -117,6 +121,15 @@ def _fuse_recording(args: argparse.Namespace) -> None:
         print(f"  {count} only upscaled, the first because {reason}")
     if recording.references and not fused:
         raise terminal.nothing_fused(reasons)
+
+
+def _read_ahead(pictures: Iterator[Picture]) -> Generator[Picture, None, None]:
+    """Decode on a thread, while fusion leaves a core idle."""
+    with ThreadPoolExecutor(1) as reader:
+        coming = deque(reader.submit(next, pictures, None) for _ in range(READ_AHEAD))
+        while picture := coming.popleft().result():
+            coming.append(reader.submit(next, pictures, None))
+            yield picture
 
 
 def _video_output(

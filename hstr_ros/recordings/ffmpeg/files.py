@@ -14,7 +14,7 @@ import numpy as np
 from hstr_ros.core.images import MAX_PIXELS, check_size, size_of
 from hstr_ros.errors import HstrError
 from hstr_ros.recordings.ffmpeg.convert import COLOUR_TAGS, Converter, even, to_frame
-from hstr_ros.recordings.ffmpeg.packets import CRF
+from hstr_ros.recordings.ffmpeg.packets import QP
 
 TICKS = 90_000  # a second, in the files that are written
 _SEEK_EARLY = 3.0  # seconds; MPEG-TS has no index, and a seek lands between key frames
@@ -110,11 +110,11 @@ class VideoWriter:
     Use it in a `with` block. `rate` spaces the frames that come without a stamp.
     """
 
-    def __init__(self, path: Path, rate: float, crf: str = CRF) -> None:
+    def __init__(self, path: Path, rate: float, qp: str = QP) -> None:
         self._container: Any = av.open(
             str(path.resolve()), "w", "mp4", container_options={"movflags": "+faststart"}
         )
-        self._rate, self._crf = Fraction(rate).limit_denominator(1001), crf
+        self._rate, self._qp = Fraction(rate).limit_denominator(1001), qp
         self._stream: Any = None
         self._first, self._ticks = 0.0, -1
 
@@ -144,7 +144,7 @@ class VideoWriter:
             self._container.mux(packet)
 
     def _open(self, image: np.ndarray) -> None:
-        options = {"preset": "ultrafast", "crf": self._crf, "g": str(math.ceil(2 * self._rate))}
+        options = {"preset": "ultrafast", "qp": self._qp, "g": str(math.ceil(2 * self._rate))}
         self._stream = self._container.add_stream("libx264", self._rate)
         codec = self._stream.codec_context
         self._size = codec.width, codec.height = even(size_of(image))
