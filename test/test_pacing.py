@@ -50,7 +50,7 @@ def test_effort_yields_to_other_programs_and_comes_back_while_the_size_stays():
 )
 def test_the_size_settles_soon_keeps_the_view_and_fits_if_any_can(window, cost, resolved):
     pacer = Pacer(window, "auto", None)
-    fly(pacer, 110, cost, resolved)
+    fly(pacer, 180, cost, resolved)
     assert pacer.settled and pacer.scale == resolved
     log, (width, height) = fly(pacer, 30, cost, resolved), pacer.output_size
     assert {each.size for each in log} == {(width, height)}
@@ -66,6 +66,12 @@ def test_the_size_settles_however_the_load_varies(costs):
     for cost in costs * 3:
         fly(pacer, 20, cost, 4)
     assert pacer.settled
+
+
+def test_a_busy_start_does_not_reduce_the_size():
+    pacer = Pacer((640, 360), "auto", None)
+    log = fly(pacer, 20, 0.1) + fly(pacer, 60, 0.02)
+    assert pacer.settled and {each.size for each in log} == {(1920, 1080)}
 
 
 def test_a_fast_computer_goes_up_to_what_the_reference_resolves():

@@ -13,7 +13,8 @@ from hstr_ros.core.images import size_of
 from hstr_ros.evaluation.holdout import shown
 from hstr_ros.evaluation.metrics import psnr
 from hstr_ros.evaluation.validator import HoldOutValidator
-from hstr_ros.fusion.fuser import Frame, Fuser
+from hstr_ros.fusion.frame import Frame
+from hstr_ros.fusion.fuser import Fuser
 from hstr_ros.fusion.pipeline import FusionPipeline, Picture
 from hstr_ros.fusion.timeline import Entry
 from hstr_ros.fusion.view import Window

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 import statistics
 import time
 from collections import deque
@@ -9,7 +11,9 @@ from typing import Any, Callable, Iterable, Iterator
 
 from hstr_ros.core.images import Size
 from hstr_ros.core.optics import SCALES
-from hstr_ros.fusion.fuser import AUTO, Frame, Fuser
+from hstr_ros.fusion.arguments import AUTO
+from hstr_ros.fusion.frame import Frame
+from hstr_ros.fusion.fuser import Fuser
 from hstr_ros.fusion.pipeline import Picture
 from hstr_ros.fusion.timeline import Timeline
 from hstr_ros.fusion.view import SMALLEST_OUTPUT, View
@@ -18,15 +22,14 @@ SILENCE = 2.0  # seconds without a frame, or three of a slow camera's periods if
 
 # A load is the time that a frame takes, as a share of the camera's period.
 TARGET_LOAD = 0.7  # that effort aims for; the rest absorbs references and other programs
-MAX_LOAD = 0.85  # at effort 0, above which the output is too large
+MAX_LOAD = 0.9  # at effort 0, above which the output is too large
 RAISE, LOWER = 0.03, 0.1  # the change of effort after a frame, for each unit of load off target
 
 # Output pixels across one low pixel. Below 2, the Fuser works on a reduced low frame.
-FACTORS = (1.25, 1.5, *SCALES)
+FACTORS = (1.25, 1.5, 1.75, *SCALES)
 FIRST_PIXELS = 1920 * 1080  # the first output is the largest that has no more than these
-WARM_UP = 3  # fused frames of a new size, which include compiling and are not timed
 TRIAL = 1.0  # seconds of fused frames by which a size is judged
-MAX_RISES = 2
+START_UP = 3.5  # seconds in which the first size may be too slow, since all the nodes are starting
 
 
 class Cadence:
@@ -85,18 +88,21 @@ class Pacer:
     while the effort is a number.
     """
 
-    def __init__(self, window: Size, scale: int | str, max_output: Size | None) -> None:
+    def __init__(
+        self, window: Size, scale: int | str, max_output: Size | None, start_up: float = START_UP
+    ) -> None:
         """`window` is the size of the low frame, or of its `roi`."""
         self.scale = scale
         self.settled = scale != AUTO
         self.reduction = ""  # why the output is smaller than the reference would allow
         self._window, self._bound, self._effort = window, max_output, 0.0
         self.resolved = max(SCALES) if scale == AUTO else int(scale)  # the Fuser's own choice
+        self._fits, self._too_slow = 0.0, math.inf  # the factors nearest to the limit so far
         self._factor: float = self.resolved
         if not self.settled:
             self._factor = self._largest(lambda size: size[0] * size[1] <= FIRST_PIXELS)
         self._trial: list[float] = []
-        self._rises = 0
+        self._start_up = start_up  # what is left of it
 
     @property
     def max_output(self) -> Size:
@@ -146,18 +152,23 @@ class Pacer:
             self._effort = effort if frame.fused else min(effort, self._effort)
 
     def _try_size(self, seconds: float, period: float, auto: bool) -> None:
+        self._start_up -= max(min(seconds, TRIAL / 2), period)
         self._trial.append(seconds)
-        timed = sorted(self._trial[WARM_UP:])
-        if not timed or len(timed) * max(statistics.median_low(timed), period) < TRIAL:
+        spans = itertools.accumulate(max(each, period) for each in reversed(self._trial))
+        count = next((n for n, span in enumerate(spans, 1) if span >= TRIAL and n >= 3), 0)
+        if not count:
             return
-        # The lower quartile ignores the other programs that start at the same time.
-        seconds, (width, height) = timed[len(timed) // 4], self.output_size
-        load_per_pixel = seconds / period / (width * height) if auto else 0
-        factor = self._largest(lambda size: size[0] * size[1] * load_per_pixel <= MAX_LOAD)
-        if self._rises >= MAX_RISES:
-            factor = min(factor, self._factor)
-        self._rises += factor > self._factor
-        self._factor, self._trial = factor, []
+        seconds = statistics.fmean(sorted(self._trial[-count:])[:-1])  # the slowest may compile
+        load, (width, height) = seconds / period if auto else 0, self.output_size
+        if load <= MAX_LOAD:
+            self._fits = self._factor
+        elif self._start_up <= 0:
+            self._too_slow = self._factor
+        else:
+            return
+        # The next size is estimated from the number of pixels, within what trials have shown.
+        factor = self._largest(lambda size: size[0] * size[1] * load <= width * height * MAX_LOAD)
+        self._factor, self._trial = max(factor, self._fits), []
         if self.output_size != (width, height):
             return
         self.settled, self.scale = True, self.resolved
@@ -168,8 +179,8 @@ class Pacer:
             )
 
     def _largest(self, fits: Callable[[Size], bool]) -> float:
-        factors = [each for each in FACTORS if each <= self.resolved]
-        return max((each for each in factors if fits(self._size_for(each))), default=factors[0])
+        factors = [each for each in FACTORS if each <= self.resolved and each < self._too_slow]
+        return max((each for each in factors if fits(self._size_for(each))), default=FACTORS[0])
 
     def _bound_for(self, factor: float) -> Size:
         width, height = (max(int(factor * side), SMALLEST_OUTPUT) for side in self._window)

@@ -15,7 +15,9 @@ from sensor_msgs.msg import RegionOfInterest
 
 from hstr_ros.core.images import Size, size_of
 from hstr_ros.evaluation.self_check import HoldOutPipeline, HoldOutSample, SelfCheck
-from hstr_ros.fusion.fuser import AUTO, Frame, Fuser
+from hstr_ros.fusion.arguments import AUTO
+from hstr_ros.fusion.frame import Frame
+from hstr_ros.fusion.fuser import Fuser
 from hstr_ros.fusion.lookahead import MAX_HELD
 from hstr_ros.fusion.pacing import Pacer
 from hstr_ros.fusion.pipeline import Picture, upscale

@@ -10,7 +10,7 @@ from sensor_msgs.msg import Image
 
 from hstr_ros.core.camera_info import scale_camera_info
 from hstr_ros.core.images import size_of
-from hstr_ros.fusion.fuser import Frame
+from hstr_ros.fusion.frame import Frame
 from hstr_ros.fusion.pipeline import Picture
 from hstr_ros.msg import FusionStatus
 from hstr_ros.nodes.base import HstrNode

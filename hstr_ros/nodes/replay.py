@@ -15,7 +15,7 @@ from std_msgs.msg import Header
 
 from hstr_ros.core.images import size_of
 from hstr_ros.errors import HstrError
-from hstr_ros.fusion.fuser import AUTO
+from hstr_ros.fusion.arguments import AUTO
 from hstr_ros.nodes.base import HstrNode
 from hstr_ros.nodes.health import OK, Rate, status
 from hstr_ros.nodes.publisher import CameraPublisher

@@ -10,7 +10,9 @@ from typing import Iterator, Mapping, NamedTuple, Sequence
 from hstr_ros.core.images import size_of
 from hstr_ros.evaluation.preflight.finding import FAIL, OK, WARN, Finding
 from hstr_ros.evaluation.preflight.observation import Observation
-from hstr_ros.fusion.fuser import AUTO, Frame, Fuser
+from hstr_ros.fusion.arguments import AUTO
+from hstr_ros.fusion.frame import Frame
+from hstr_ros.fusion.fuser import Fuser
 from hstr_ros.fusion.pacing import MAX_LOAD, TARGET_LOAD, Pacer
 from hstr_ros.fusion.pipeline import Picture, fuse_pictures
 from hstr_ros.fusion.view import View
@@ -75,7 +77,7 @@ class PacedRun:
         lows = [each for each in pictures if each.camera is None]
         self.low_size = size_of(lows[-1].image) if lows else (64, 64)
         window = View.choose(self.low_size, fuser.roi, fuser.max_output, 2).window[2:]
-        self.pacer = Pacer(window, settings.scale, fuser.max_output)
+        self.pacer = Pacer(window, settings.scale, fuser.max_output, start_up=0)
         self._fuser, self._effort = fuser, settings.effort
         self._times: list[float] = []
         if lows:
