@@ -36,6 +36,7 @@ ARGUMENTS = {
 PARAMETERS = (
     "references image_transport model weights backend rig effort scale max_output roi max_delay"
     " h264_bit_rate h264_max_size h264_rtp video detector detector_classes"
+    " detector_keep detector_mask"
 )
 ARGUMENTS.update((name, ("", SETTINGS[name].description)) for name in PARAMETERS.split())
 STARTING = 30  # seconds
