@@ -17,13 +17,23 @@ _JPEG = 8  # pixels on a side of its blocks
 
 
 class Noise(NamedTuple):
-    """Variances, in squared grey levels, and how they compare with the picture's own."""
+    """Variances, in squared grey levels."""
 
-    luma: float
-    chroma: float
-    # Noise over the mean squared step between neighbouring pixels: in all, and of chroma alone.
-    ratio: float
-    chroma_ratio: float
+    luma: float = 0.0
+    chroma: float = 0.0
+    blocking: float = 0.0  # the part of each that is from compression
+    # The mean squared step between neighbouring pixels, which is the signal's measure.
+    luma_steps: float = 0.0
+    chroma_steps: float = 0.0
+
+    @property
+    def ratio(self) -> float:
+        """Of noise to signal."""
+        return (self.luma + self.chroma) / (self.luma_steps + self.chroma_steps + 1e-3)
+
+    @property
+    def chroma_ratio(self) -> float:
+        return self.chroma / (self.chroma_steps + 1e-3)
 
 
 def frame_noise(image: np.ndarray) -> Noise:
@@ -32,16 +42,14 @@ def frame_noise(image: np.ndarray) -> Noise:
     With no flat block, it errs high.
     """
     if min(image.shape[:2]) < _JPEG:
-        return Noise(0, 0, 0, 0)
+        return Noise()
     pixels = cv2.transform(_sample_blocks(image, _JPEG, 10).astype(np.float32), OPPONENT)
     fine = _block_energies(cv2.sepFilter2D(pixels, -1, _CHECKER, _CHECKER), _JPEG, 1)
     steps = _block_energies(cv2.Sobel(pixels, -1, 1, 0, ksize=1), _JPEG, 1).mean(0) / 2
     # Of pure noise, the block at a quarter of the way up has 0.7 of the mean energy.
-    luma, *chromas = _quantile(fine[_is_unclipped(pixels, _JPEG)], 0.25) / 0.7 + _blockiness(image)
-    luma, chroma = float(luma), float(sum(chromas))
-    return Noise(
-        luma, chroma, (luma + chroma) / (steps.sum() + 1e-3), chroma / (steps[1:].sum() + 1e-3)
-    )
+    fine, blocking = _quantile(fine[_is_unclipped(pixels, _JPEG)], 0.25) / 0.7, _blockiness(image)
+    variances = fine[0] + blocking, fine[1:].sum() + blocking, blocking
+    return Noise(*map(float, (*variances, steps[0], steps[1:].sum())))
 
 
 def measure_grain(image: np.ndarray, colour: ColourMatch) -> float:
@@ -79,15 +87,16 @@ def _quantile(values: np.ndarray, share: float) -> np.ndarray:
     return np.sort(values, 0)[int(share * len(values))] if len(values) else np.zeros(3)
 
 
-def _blockiness(image: np.ndarray) -> np.ndarray:
-    """The variance of the errors that show as steps at every eighth column, in each channel."""
+def _blockiness(image: np.ndarray) -> float:
+    """The variance of the errors that show as steps at every eighth column."""
     rows = image[:: 1 + len(image) // 48, :, 1].astype(np.float32)
     steps = np.minimum(np.abs(np.diff(rows)), 24).mean(0)  # a scene's own strong edges count little
     if len(steps) < 8 * _JPEG:
-        return np.zeros(3)
+        return 0.0
     phases = np.median(steps[: len(steps) // _JPEG * _JPEG].reshape(-1, _JPEG), 0)
-    seam, usual = phases.max(), 1.2 * np.median(phases)
-    return max(seam**2 - usual**2, 0) * np.array([1, 0.5, 0.5])
+    *others, seam = np.sort(phases)
+    usual = np.mean(others) + 5 * np.std(others)  # one of eight is always the largest
+    return float(max(seam**2 - usual**2, 0))
 
 
 def denoise(sharp: np.ndarray, soft: np.ndarray, noise: float) -> np.ndarray:

@@ -15,7 +15,9 @@ from hstr_ros.registration import Registrar
 from hstr_ros.registration.lens import Lenses
 
 _MAX_GIVEN = 16
-_FITS = 0.75  # the fit above which a homography from another moment is close enough for the flow
+# A homography from another moment serves while it fits this well, and this nearly as well as the
+# last one that was registered. The flow takes up the rest.
+_FITS, _AS_WELL = 0.75, 0.96
 
 
 class Locator:
@@ -25,6 +27,7 @@ class Locator:
 
     def restart(self) -> None:
         self._registrar, self._has_registered = Registrar(), False
+        self._fit = 0.0
 
     def give(self, matrix: np.ndarray, stamp: float) -> None:
         self._given.append((stamp, matrix))
@@ -53,10 +56,14 @@ class Locator:
             guess = known.homography
         if guess is not None:
             pair = Pair(reference.image, low, guess, lenses)
-            if sure or pair.fit >= _FITS:
+            if sure or pair.fit >= max(_FITS, _AS_WELL * self._fit):
                 return pair
         elif known.homography is not None and not self._has_registered:  # it is from a rig
             guess = known.homography @ resize_matrix(size, known.size)
         found = self._registrar.update(reference.image, low.image, guess, lenses)
         self._has_registered |= bool(found and not found.stale)
-        return Pair(reference.image, low, found.homography, lenses) if found else None
+        if not found:
+            return None
+        pair = Pair(reference.image, low, found.homography, lenses)
+        self._fit = pair.fit
+        return pair

@@ -13,6 +13,8 @@ import numpy as np
 
 from hstr_ros.core.flow import global_motion
 from hstr_ros.core.frames import CameraFrame
+from hstr_ros.core.homography import separation
+from hstr_ros.core.images import size_of
 from hstr_ros.core.match import Match
 from hstr_ros.fusion import layers
 from hstr_ros.fusion.canvas import paint
@@ -20,6 +22,7 @@ from hstr_ros.runners.base import RecurrentState, Runner
 from hstr_ros.runners.reference import AlignedReference
 
 _WHOLE = 0.97  # of the view, or of a reference
+_HOVER = 0.04  # low pixels of motion from one frame to the next
 
 
 class Mosaic:
@@ -91,7 +94,13 @@ class Mosaic:
             return None
         covered = np.logical_or.reduce([layer.mask for layer in stack])
         self._has_gaps = bool(covered.mean() < _WHOLE)
-        state, top = state if self._has_gaps else None, stack[0].reference
+        # In a hover, earlier low frames sampled the same points, and so have nothing to add.
+        if state and (
+            not self._has_gaps
+            or separation(motion(state.low), np.eye(3), size_of(low.grey)) < _HOVER
+        ):
+            state = None
+        top = stack[0].reference
         if len(stack) == 1 and not state and covered.sum() >= _WHOLE * top.thumbnail.inside.sum():
             for each, placed in self._newest.items():
                 if placed is top:  # there is nothing to merge it with

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from functools import cached_property
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -31,6 +32,12 @@ _ALIGNED, _AGREES = 0.9, 0.4  # scores of a match: one that needs no flow, and o
 _WINDOW = 112, 72  # low pixels, in which blur and noise are measured
 _USUAL_BLUR = 2.0
 _EVEN = 0.03  # the spread of the shading, below which it is left alone
+
+
+class Shading(NamedTuple):
+    gain: np.ndarray  # that evens the reference out
+    to_low: np.ndarray  # from the gain's pixels to those of the low frame
+    colour: ColourMatch  # for the reference once it is even
 
 
 class Pair:
@@ -88,26 +95,46 @@ class Pair:
 
     @cached_property
     def colour(self) -> ColourMatch:
+        return self._fit_colour(self._reduced)
+
+    def _fit_colour(self, reduced: np.ndarray) -> ColourMatch:
         where = np.flatnonzero(self._usable)
         where = where[:: 1 + len(where) // _COLOUR_PIXELS]
         # A common blur hides the difference between the cameras' own, which is not contrast.
-        ours, theirs = (cv2.blur(image, (5, 5)) for image in (self._reduced, self._small))
+        ours, theirs = (cv2.blur(image, (5, 5)) for image in (reduced, self._small))
         return ColourMatch.fit(ours.reshape(-1, 3)[where], theirs.reshape(-1, 3)[where])
 
-    def shading(self, colour: ColourMatch) -> tuple[np.ndarray, np.ndarray] | None:
-        """The gain that vignetting or flickering lamps call for, and its pixels' low pixels."""
+    def shading(self) -> Shading | None:
+        """None unless vignetting or flickering lamps light the reference unevenly."""
         if not self.agrees:
             return None
         inner = erode(self._inside, 3)
         side = 1 + 2 * max(2, cv2.boundingRect(inner)[3] // 30)
-        ours = cv2.cvtColor(colour.apply(self._reduced), cv2.COLOR_BGR2GRAY)
-        ours, theirs = (
-            cv2.blur(cv2.blur((grey + np.float32(8)) * inner, (side, side)), (side, side)) + 1e-3
-            for grey in (ours, self._grey)
+
+        def smooth(values: np.ndarray) -> np.ndarray:
+            return cv2.blur(cv2.blur(values, (side, side)), (side, side))
+
+        ours, theirs, matched = (
+            np.log(cv2.cvtColor(image, cv2.COLOR_BGR2GRAY) + np.float32(2))
+            for image in (self._reduced, self._small, self.colour.apply(self._reduced))
         )
-        gain = (theirs / ours).clip(0.5, 2)
-        uneven = cv2.meanStdDev(gain, mask=self._usable)[1].item() > _EVEN
-        return (gain, np.linalg.inv(self._to_small)) if uneven else None
+        weight = inner * np.exp(theirs)  # dark pixels are mostly noise
+        total = smooth(weight) + 1e-3
+        if (
+            cv2.meanStdDev(smooth((theirs - matched) * weight) / total, mask=self._usable)[1]
+            < _EVEN
+        ):
+            return None
+        # Uneven light has misled the colour match. Contrast along the rows shows the true gamma.
+        edges = (cv2.Sobel(cv2.blur(x, (3, 3)), -1, 1, 0) * weight for x in (ours, theirs))
+        a, b = (cv2.norm(each, cv2.NORM_L1, self._usable) + 1 for each in edges)
+        wanted, gain = theirs * np.clip(a / b, 0.7, 1.4) - ours, np.zeros_like(ours)
+        wanted -= cv2.mean(wanted, self._usable)[0]
+        for _ in range(4):  # each round restores more of the bands that smoothing has flattened
+            gain += smooth((wanted - gain) * weight) / total
+        gain = np.exp(gain).clip(0.4, 2.5)
+        even = cv2.convertScaleAbs(self._reduced * gain[..., None])
+        return Shading(gain, np.linalg.inv(self._to_small), self._fit_colour(even))
 
     @cached_property
     def _close_up(self) -> tuple[CameraFrame, Warped]:

@@ -76,10 +76,9 @@ def _make(
     )
     if min(size_of(image)) < CELL or not colour:  # a sliver has no detail
         return None
-    image, shading = colour.apply(image), pair.shading(colour)
-    if shading:
-        gain, to_whole = shading
-        image = _shaded(image, gain, np.linalg.inv(to_low) @ low.window @ to_whole)
+    if shading := pair.shading():
+        image = _shaded(image, shading.gain, np.linalg.inv(to_low) @ low.window @ shading.to_low)
+    image = (shading.colour if shading else colour).apply(image)
     aligned = AlignedReference.of(image, time, to_low, low, blur, provenance)
     if calibration.noise > HARMLESS:
         image = denoise(image, aligned.pixels.blurred, calibration.noise)

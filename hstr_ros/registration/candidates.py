@@ -9,10 +9,11 @@ import numpy as np
 
 from hstr_ros.core.homography import centre, placement, scaling, separation, translation
 from hstr_ros.core.images import Size, resize_matrix, size_of
-from hstr_ros.registration.align import Overlap
+from hstr_ros.registration.align import COARSE_AREA, Overlap, level_for
 from hstr_ros.registration.pyramid import Pyramid, Window
 
-WIDEST, NARROWEST = 0.8, 4.3  # zooms of the reference
+WIDEST, NARROWEST = 0.8, 4.3  # zooms of the reference that are searched at any turn and place
+TELEPHOTO = 11  # and the most that is searched upright and near the middle
 ZOOM_STEP = 1.13
 TURNS = 36  # steps in a full turn
 TEMPLATE_AREA = 640  # pixels: so few that half a step moves a typical one by about one
@@ -20,12 +21,12 @@ OFF_AXIS = 0.05  # of the low frame's width: how far off centre a coaxial camera
 FEATURE_AREA = 100_000  # pixels of the images in which features are found
 
 
-def scales(reference: Size, low: Size) -> list[float]:
+def scales(reference: Size, low: Size, narrowest: float = NARROWEST) -> list[float]:
     """Low pixels per reference pixel, at every zoom that is searched."""
     across, down = low[0] / reference[0], low[1] / reference[1]
     # With different aspects, zoom may be meant across or down.
     largest = min(max(across, down), 2 * min(across, down)) / WIDEST
-    smallest = min(across, down) / NARROWEST
+    smallest = min(across, down) / narrowest
     steps = round(math.log(largest / smallest, ZOOM_STEP))
     return np.geomspace(largest, smallest, steps + 1).tolist()
 
@@ -67,7 +68,7 @@ def by_correlation(
         for turn in turns
     ]
     peaks = []
-    for scale in scales(reference.size, low.size):
+    for scale in scales(reference.size, low.size, TELEPHOTO if coaxial else NARROWEST):
         zoom = shrink / scale
         if zoom > 2.5 or zoom * max(low.size) > 600:  # too few low pixels, or absurdly many
             continue
@@ -106,6 +107,19 @@ def aligned(reference: Size, low: Size) -> list[np.ndarray]:
     square = placement(reference, low[0] / reference[0], 0, centre(low))
     stretched = resize_matrix(reference, low)
     return [square, stretched] if separation(square, stretched, reference) > 1 else [stretched]
+
+
+def by_zooming(reference: Pyramid, low: Pyramid, matrix: np.ndarray) -> np.ndarray:
+    """The best zoom near that of `matrix`, about the reference's middle, as a zoom lens moves."""
+    size = reference.size
+
+    def fit(zoomed: np.ndarray) -> float:
+        overlap = Overlap(reference, low, zoomed, level_for(reference, low, zoomed, COARSE_AREA))
+        ours, theirs = map(overlap.window.pattern, (overlap.reference(zoomed), overlap.low))
+        return float(np.sum(ours * theirs)) / overlap.window.area
+
+    zooms = (matrix @ placement(size, 1.07**step, 0, centre(size)) for step in range(-6, 7))
+    return max(zooms, key=fit)
 
 
 def by_shifting(reference: Pyramid, low: Pyramid, matrix: np.ndarray, level: int) -> np.ndarray:

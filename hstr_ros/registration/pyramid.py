@@ -13,6 +13,7 @@ from hstr_ros.core.images import Size, check_image, resize_matrix, size_of
 from hstr_ros.registration.lens import Lens
 
 NOISE = 0.6  # grey levels of band-passed sensor noise, which `pattern` must not amplify
+_BAND_STEP = 0.005  # of the brightness, over a hundredth of the height
 
 
 class Pyramid:
@@ -23,7 +24,7 @@ class Pyramid:
         self.size = size_of(image)
         self.lens = lens and lens.resized(self.size)
         self._hidden: np.ndarray | None = None
-        self._levels = [cv2.cvtColor(image, cv2.COLOR_BGR2GRAY)]
+        self._levels = [_without_bands(cv2.cvtColor(image, cv2.COLOR_BGR2GRAY))]
 
     def level(self, n: int) -> np.ndarray:
         while len(self._levels) <= n:
@@ -61,6 +62,25 @@ class Pyramid:
         n = _level_to_warp(scale)
         x, y = cv2.split((places * 0.5**n).astype(np.float32))
         return cv2.remap(self.level(n), x, y, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)
+
+
+def _without_bands(grey: np.ndarray) -> np.ndarray:
+    """Under flickering lamps a rolling shutter gives each row its own gain, in waves.
+
+    Those show in the typical step from one row to the next, which in a scene is next to nothing.
+    """
+    small = cv2.resize(grey[:: 1 + len(grey) // 256], (64, 96), interpolation=cv2.INTER_AREA)
+    steps = np.diff(np.log(small + np.float32(4)), axis=0).reshape(95, 4, 16)
+    quarters = np.sort(np.median(steps, axis=2), axis=1)
+    # Only what all four quarters of a row agree on, as the edge of a field seldom is.
+    shared = np.maximum(quarters[:, 0], 0) + np.minimum(quarters[:, -1], 0)
+    signs = np.sign(shared[np.abs(shared) > _BAND_STEP])
+    if len(signs) < len(steps) / 3 or np.count_nonzero(np.diff(signs)) < 2:
+        return grey
+    typical = quarters[:, 1:3].mean(1).clip(-0.15, 0.15)
+    waves = np.append(0, np.cumsum(typical - typical.mean()))
+    gains = np.exp(waves.min() - np.interp(np.linspace(0, 95, len(grey)), np.arange(96), waves))
+    return cv2.convertScaleAbs(grey * gains.astype(np.float32)[:, None])
 
 
 def _level_to_warp(scale: float) -> int:

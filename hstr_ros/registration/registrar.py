@@ -12,7 +12,7 @@ from hstr_ros.core.homography import centre, plausible, project, separation, tra
 from hstr_ros.core.images import Size, resize_matrix
 from hstr_ros.errors import HstrError
 from hstr_ros.registration.align import COARSE_AREA, Fit, Overlap, align, level_for, refine
-from hstr_ros.registration.candidates import aligned
+from hstr_ros.registration.candidates import aligned, by_zooming
 from hstr_ros.registration.lens import Lenses
 from hstr_ros.registration.overlay import without_overlay
 from hstr_ros.registration.pyramid import Pyramid
@@ -123,6 +123,9 @@ class Registrar:
                 best = strongest([best, fit])
             if self._trusts(best):
                 break
+        if starts and not self._trusts(best):
+            zoomed = refine(reference, low, by_zooming(reference, low, starts[-1]))
+            best = strongest([best, *(each for each in zoomed if each.correlation > CLOSE)])
         return best
 
     def _search(self, reference: Pyramid, low: Pyramid, lost: bool) -> Fit | None:

@@ -16,12 +16,14 @@ _MARGIN = 1.5
 
 def upscale(low: CameraFrame, scale: int, blur: float) -> np.ndarray:
     """The low frame alone, enlarged and with its blur undone as far as its noise allows."""
-    return composite.enlarge(_deblur(low.image.astype(np.float32), low, scale, blur), scale)
+    return composite.enlarge(_deblur(low.image.astype(np.float32), low.noise, scale, blur), scale)
 
 
 def with_detail(low: CameraFrame, warped: Warped, scale: int, blur: float) -> np.ndarray:
     """That upscale, plus what the reference has beyond its own: the low camera sees none of it."""
-    ours, theirs = (_deblur(x, low, scale, blur) for x in (warped.weighed.denoised, warped.seen))
+    ours, theirs = (
+        _deblur(x, warped.noise, scale, blur) for x in (warped.weighed.denoised, warped.seen)
+    )
     return composite.add_detail(ours, warped.picture, theirs, warped.weighed.mask)
 
 
@@ -40,8 +42,10 @@ def back_project(
     wanted = (
         Comparison(low.image, seen).weigh(tolerance(variances, (0, 0)), still, everywhere).denoised
     )
-    return composite.enlarge(_deblur(wanted - seen, low, scale, blur), scale, onto=picture)
+    return composite.enlarge(
+        _deblur(wanted - seen, noise or low.noise, scale, blur), scale, onto=picture
+    )
 
 
-def _deblur(image: np.ndarray, low: CameraFrame, scale: int, blur: float) -> np.ndarray:
-    return filters.blur(image, optics.inverse_taps(blur, scale, low.noise.ratio))
+def _deblur(image: np.ndarray, noise: Noise, scale: int, blur: float) -> np.ndarray:
+    return filters.blur(image, optics.inverse_taps(blur, scale, noise.ratio))

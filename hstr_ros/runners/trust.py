@@ -112,7 +112,8 @@ def _judge(
     strong = np.argsort(edges)[-len(edges) // 4 :]
     mismatch = _median(excess[:, strong].sum(0) / (edges[strong] + _LEAST_TEXTURE))
     weighed = comparison.weigh(tolerance(tuple(noise), tuple(share)), flow, reach)
-    measured = low.noise._replace(luma=noise[0], chroma=noise[1])
+    luma, chroma = np.maximum(noise, low.noise.blocking).tolist()  # flat ground hides blocking
+    measured = low.noise._replace(luma=luma, chroma=chroma)
     return Warped(
         picture, seen, flow, reach, carried, weighed, measured, bool(mismatch < _MISMATCH)
     )
