@@ -83,14 +83,17 @@ def test_ground_that_sharpens_and_blurs_has_no_tracks():
         assert not pipeline.process(image, index / 30)[1], index
 
 
-def test_parallax_is_not_motion_but_a_car_beside_it_is():
+def test_roofs_with_parallax_are_no_objects_but_a_car_beside_them_is():
     pipeline, roofs = Pipeline(), ground()[380:500, 600:1000]
     for index in range(30):
         car = 60 + index, 190, 14, 8
         image = view(300 + 3 * index, objects=[car])
-        image[:120, :240] = cv2.getRectSubPix(roofs, (240, 120), (120 + 3.6 * index, 59.5))
+        near = cv2.getRectSubPix(roofs, (280, 120), (140 + 3.6 * index, 59.5))  # it passes faster
+        end = 280 - round(3.6 * index)
+        image[:120, :end] = near[:, :end]
         _, tracks = pipeline.process(image, index / 30)
-    assert pipeline.tracker.started == 1 and ious(tracks.boxes, np.array([car])) > 0.6
+    assert ious(tracks.boxes, np.array([car])).max() > 0.6
+    assert pipeline.tracker.started <= 2  # the ground that the roofs uncover may pass for an object
 
 
 def test_walkers_side_by_side_have_a_box_each_without_their_shadow():

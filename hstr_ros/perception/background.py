@@ -5,7 +5,6 @@ from __future__ import annotations
 import cv2
 import numpy as np
 
-from hstr_ros.core.homography import project
 from hstr_ros.core.images import size_of
 from hstr_ros.perception.blobs import colours
 
@@ -13,7 +12,7 @@ PERIOD = 0.2  # seconds between updates; each resamples the model, which blurs i
 RATE = 0.6  # the share of the model that an update replaces
 # The same beneath a moving object, for a fixed camera and for a moving one, whose model blurs.
 COVERED_RATES = 0.02, 0.07
-EDGE_TOLERANCE = 0.3  # of an edge's contrast, for a view that is off by part of a pixel
+EDGE_TOLERANCE = 0.5  # of an edge's contrast, for a view that is off by part of a pixel
 NOISE_TOLERANCE = 1.5  # of a pixel's usual change, as on water or in leaves
 UNSEEN = 255  # the tolerance of ground that has just come into view; no change exceeds it
 
@@ -53,7 +52,9 @@ class Background:
 
     def earlier(self, points: np.ndarray) -> np.ndarray:
         """The colours at these pixels one or two periods ago, moving objects included."""
-        x, y = project(np.linalg.inv(self._older_pose), points).round().astype(int).T
+        padded = np.vstack([points, (0, 0)]).astype(np.float32)  # OpenCV takes no empty array
+        before = cv2.perspectiveTransform(padded[None], np.linalg.pinv(self._older_pose))[0, :-1]
+        x, y = before.round().astype(int).T
         height, width = self.shape[:2]
         return colours(self._older, y.clip(0, height - 1) * width + x.clip(0, width - 1))
 

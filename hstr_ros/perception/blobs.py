@@ -9,11 +9,14 @@ import numpy as np
 class Blobs:
     """The mask's pixels in one list, sorted by blob. Values "per pixel" follow that order."""
 
-    def __init__(self, mask: np.ndarray) -> None:
+    def __init__(self, mask: np.ndarray, min_area: int, max_area: float) -> None:
         self._mask = mask
         pixels = np.flatnonzero(mask > 0)
-        numbers = cv2.connectedComponents(mask)[1].take(pixels)
-        self._hold(pixels[np.argsort(numbers, kind="stable")], np.bincount(numbers)[1:])
+        numbers: np.ndarray = cv2.connectedComponents(mask)[1].take(pixels)
+        areas = np.bincount(numbers)
+        fitting = (min_area <= areas) & (areas <= max_area)
+        pixels, numbers = pixels[fitting[numbers]], numbers[fitting[numbers]]
+        self._hold(pixels[np.argsort(numbers, kind="stable")], areas[fitting])
 
     def _hold(self, pixels: np.ndarray, areas: np.ndarray) -> None:
         self.pixels, self.areas, self._starts = pixels, areas, np.cumsum(areas) - areas

@@ -23,16 +23,19 @@ MAX_GAP = 3.0  # seconds without a frame, after which the background is learnt a
 MAX_CHANGED = 0.4  # share of the picture; more is a cut or a flash, not objects
 MIN_SIDE = 8  # pixels; OpenCV takes a smaller picture for a list of numbers
 MIN_AREA = 6  # pixels
+MAX_AREA = 0.04  # share of the picture; under a moving camera, a larger blob is near scenery
+MIN_NOVEL = 0.1  # share of a blob whose change neither blur nor parallax explains
 BORDER = 2  # pixels that are ignored: many videos have a dark edge, which moves with the camera
 MIN_MOVED = 0.15  # share of a blob that must have changed lately
 # A blob's outline in the frame, divided by its outline in the background. Below the first, it is
 # the spot that something has left. Above the second, something is there, even if it stands still.
 GHOST, SOLID = 0.8, 2.5
 CORE = 0.3  # share of a blob's strongest change that bounds its box, whatever the blur
-FIRM = 30  # grey levels of change that always count
-REACH, MAX_REACH = 0.2, 16  # between an object's parts: a share of its longer side, and pixels
-CELL, REGION = 16, 7  # misalignment is the median over 7 x 7 cells of 16 x 16 pixels
-MISALIGNMENT_TOLERANCE = 2.0  # times the change that it explains
+FIRM = 24  # grey levels of change that always count
+REACH, MAX_REACH = 0.2, 8  # between an object's parts: a share of its longer side, and pixels
+CELL, REGION = 16, 11  # misalignment is the median over 11 x 11 cells of 16 x 16 pixels
+MISALIGNMENT_TOLERANCE = 4.0  # times the change that it explains
+NOISE = 1.0  # grey levels of change that even a well aligned view has
 FLAT = 8.0  # grey levels added to the ground's contrast, so that plain ground has a ratio too
 _NEAR = np.ones((3, 3), np.uint8)
 
@@ -80,10 +83,10 @@ class MotionDetector:
         if cv2.countNonZero(mask) > mask.size * MAX_CHANGED / (1 + (self.motion is None)):
             return None
 
-        blobs = Blobs(mask)
+        blobs = Blobs(mask, MIN_AREA, mask.size * (1 if ground.steady else MAX_AREA))
         peaks = blobs.max(excess.take(blobs.pixels))
-        clear = (peaks > self.min_contrast) & (blobs.areas >= MIN_AREA)
-        clear &= blobs.max(_novelty(frame, expected, blobs.points)) > self.min_contrast
+        novel = _novelty(frame, expected, blobs.points) > self.min_contrast
+        clear = (peaks > self.min_contrast) & (blobs.sum(novel) > MIN_NOVEL * blobs.areas)
         blobs.keep(clear)
         peaks = peaks[clear].astype(float)
 
@@ -119,7 +122,8 @@ def _novelty(frame: np.ndarray, expected: np.ndarray, points: np.ndarray) -> np.
     change = _strongest(cv2.absdiff(now, then))
     change[then[..., 3] > UNSEEN // 2] = 0
     cells = [max(side // CELL, 1) for side in size_of(frame)]
-    ratios = 100 * _cell_means(change, cells) / (_cell_means(contrasts, cells) + FLAT)
+    unexplained = np.maximum(_cell_means(change, cells) - NOISE, 0)
+    ratios = 100 * unexplained / (_cell_means(contrasts, cells) + FLAT)
     percent = cv2.resize(cv2.medianBlur(cv2.convertScaleAbs(ratios), REGION), size_of(now))
     x, y = points.T // 2
     return new[y, x] - MISALIGNMENT_TOLERANCE / 100 * percent[y, x] * (contrasts[y, x] + FLAT)

@@ -26,6 +26,7 @@ GROUP_HITS = 5  # detections after which a track is known well enough to be part
 TRIAL_MISSES = 2  # runs of the detector that a track may miss before it has an id
 HIT_PERIOD = 0.15  # seconds: a slower detector's boxes count as several, or ids would come late
 MIN_TRAVEL = 2, 0.2  # pixels, and share of its size, that a `moving` object must go to get an id
+FLICKER = 6  # pixels by which the centre of a blob that only grows and shrinks may move
 COLOUR_RATE = 0.2  # the share of a track's colours that each detection replaces
 
 _TRACK = np.dtype(
@@ -269,7 +270,7 @@ def _corrected(tracks: np.ndarray, found: np.ndarray, alone: np.ndarray) -> np.n
 
 
 def _has_travelled(tracks: np.ndarray) -> np.ndarray:
-    """Whether two opposite edges have moved the same way. A flicker only grows and shrinks."""
+    """Whether it has moved over the ground by more than a change of its size explains."""
     shift = np.abs(tracks["centre"] - tracks["first_centre"])
-    travel = shift - np.abs(tracks["size"] - tracks["first_size"]) / 2
+    travel = shift - np.minimum(np.abs(tracks["size"] - tracks["first_size"]) / 2, FLICKER)
     return np.any(travel > MIN_TRAVEL[0] + MIN_TRAVEL[1] * tracks["size"], 1)
