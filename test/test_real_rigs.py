@@ -95,7 +95,7 @@ def test_the_scale_can_follow_what_the_reference_resolves():
 
 
 def test_lens_distortion_is_taken_out():
-    rig, gains = SimulatedRig(distortion=-0.3, reference_distortion=0.25, zoom=1), []
+    rig, gains = SimulatedRig(distortion=-0.4, reference_distortion=0.4, zoom=1), []
     for known in False, True:
         fuser = fresh()
         for shot in rig.shots(TRUTHS[:6], 30):

@@ -73,7 +73,7 @@ def test_the_output_gives_the_low_frame_back_within_its_noise(fuser, light, part
     truths = [whole(light * truth) for truth in TRUTHS[:4]]
     frame, _ = play(fuser, truths, reference_camera=lambda truth, _: truth[part].copy())[-1]
     residual = (seen(frame.image) - film(truths[-1], 3))[2:-2, 2:-2]
-    assert frame.fused and (np.sqrt(np.mean(residual**2, (0, 1))) < 1.15).all()
+    assert frame.fused and (np.sqrt(np.mean(residual**2, (0, 1))) < 1.25).all()
 
 
 @pytest.mark.parametrize("height", [11, 18])

@@ -28,8 +28,10 @@ class Noise(NamedTuple):
 
     @property
     def ratio(self) -> float:
-        """Of noise to signal."""
-        return (self.luma + self.chroma) / (self.luma_steps + self.chroma_steps + 1e-3)
+        """Of noise to signal. Blocking is coarse, so past a point more smoothing only blurs."""
+        signal = self.luma_steps + self.chroma_steps + 1e-3
+        fine = max(self.luma + self.chroma - 2 * self.blocking, 0)
+        return fine / signal + min(2 * self.blocking / signal, 1)
 
     @property
     def chroma_ratio(self) -> float:
@@ -88,15 +90,17 @@ def _quantile(values: np.ndarray, share: float) -> np.ndarray:
 
 
 def _blockiness(image: np.ndarray) -> float:
-    """The variance of the errors that show as steps at every eighth column."""
-    rows = image[:: 1 + len(image) // 48, :, 1].astype(np.float32)
-    steps = np.minimum(np.abs(np.diff(rows)), 24).mean(0)  # a scene's own strong edges count little
-    if len(steps) < 8 * _JPEG:
+    """The variance of the errors that show as steps at every eighth row and column."""
+    if min(image.shape[:2]) < 6 * _JPEG:
         return 0.0
-    phases = np.median(steps[: len(steps) // _JPEG * _JPEG].reshape(-1, _JPEG), 0)
-    *others, seam = np.sort(phases)
-    usual = np.mean(others) + 5 * np.std(others)  # one of eight is always the largest
-    return float(max(seam**2 - usual**2, 0))
+    green, found = cv2.extractChannel(image, 1), []
+    for axis, pair in enumerate([(green[:, 1:], green[:, :-1]), (green[1:], green[:-1])]):
+        steps = cv2.absdiff(*pair).clip(None, 24)  # so that a scene's own edges count little
+        steps = cv2.reduce(steps, axis, cv2.REDUCE_AVG, dtype=cv2.CV_32F).ravel()
+        *others, seam = np.sort(steps[: len(steps) // _JPEG * _JPEG].reshape(-1, _JPEG).mean(0))
+        usual = np.mean(others) + 3 * np.std(others)  # one of eight is always the largest
+        found.append(max(seam**2 - usual**2, 0))
+    return 0.6 * float(np.sqrt(np.prod(found)))  # a seam has the errors of two blocks
 
 
 def denoise(sharp: np.ndarray, soft: np.ndarray, noise: float) -> np.ndarray:

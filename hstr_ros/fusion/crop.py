@@ -11,10 +11,11 @@ from hstr_ros.core.coverage import SEEN, fit_to_output
 from hstr_ros.core.frames import CameraFrame
 from hstr_ros.core.homography import pixel_places, project, translation
 from hstr_ros.core.images import Size, resize_matrix, size_of
+from hstr_ros.kernels.warp import Warper
 from hstr_ros.registration.lens import Lenses, low_to_reference
 
 _SLIGHT = 0.75  # low pixels of distortion, which the flow takes up for less than a resampling costs
-_STEP = 2  # low pixels between the points that are mapped exactly
+_STEP = 4  # low pixels between the points that are mapped exactly
 
 
 class Crop(NamedTuple):
@@ -38,7 +39,7 @@ def crop(
     if not any(lenses):
         return plain
     # The margin is for the motion until the next reference.
-    margin = _STEP * (1 + max(size) // (16 * _STEP))
+    margin = _STEP * (2 + max(size) // (16 * _STEP))
     columns, rows = ((n + 2 * margin) // _STEP + 1 for n in size)
     points = pixel_places((columns, rows)) * _STEP + ((_STEP - 1) / 2 - margin)
     grid = project(np.linalg.inv(low.window), points)
@@ -47,12 +48,17 @@ def crop(
     error = np.abs(project(plain.to_low, grid) - points)[inside > 0]
     if not error.size or np.percentile(error, 98) < _SLIGHT:
         return plain
-    x, y, width, height = cv2.boundingRect(cv2.dilate(inside, np.ones((3, 3), np.uint8)))
-    canvas = scale * _STEP * width, scale * _STEP * height
-    grid = cv2.resize(grid[y : y + height, x : x + width].astype(np.float32), canvas)
-    return Crop(
-        cv2.remap(fitted, grid, None, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE),  # type: ignore[call-overload]
-        translation(_STEP * x - margin, _STEP * y - margin)
-        @ resize_matrix(canvas, (_STEP * width, _STEP * height)),
-        cv2.inRange(grid, (-0.5, -0.5), tuple(n - 0.5 for n in size_of(fitted))) & SEEN,  # type: ignore[call-overload]
+    reach = cv2.dilate(inside, np.ones((3, 3), np.uint8))[1:-1, 1:-1]  # the warp needs a rim
+    x, y, width, height = cv2.boundingRect(reach)
+    if not width:
+        return plain
+    part = grid[y : y + height + 2, x : x + width + 2]
+    image = Warper(fitted)(part.transpose(2, 0, 1), _STEP * scale)
+    # How far each point is within the edge. Unlike a mask, that is still right between points.
+    depth = np.minimum(part + 0.5, np.subtract(size_of(fitted), 0.5) - part).min(2).astype("f4")
+    depth = cv2.resize(depth, None, None, _STEP, _STEP)[_STEP:-_STEP, _STEP:-_STEP]
+    provenance = cv2.resize(
+        (depth > 0) * np.uint8(SEEN), size_of(image), interpolation=cv2.INTER_NEAREST
     )
+    corner = translation(_STEP * (x + 1) - margin, _STEP * (y + 1) - margin)
+    return Crop(image, corner @ resize_matrix(size_of(image), size_of(depth)), provenance)

@@ -14,8 +14,8 @@ from hstr_ros.core.colour import ColourMatch
 from hstr_ros.core.coverage import density_of
 from hstr_ros.core.flow import Flow
 from hstr_ros.core.frames import CameraFrame
-from hstr_ros.core.homography import pixel_places, project, translation
-from hstr_ros.core.images import erode, resize_matrix, sample, size_of
+from hstr_ros.core.homography import corners, pixel_places, plausible, project, translation
+from hstr_ros.core.images import Size, Window, erode, resize_matrix, sample, size_of
 from hstr_ros.core.match import Match
 from hstr_ros.core.noise import HARMLESS, measure_grain
 from hstr_ros.fusion.crop import crop
@@ -25,7 +25,7 @@ from hstr_ros.runners.flow import FlowFinder
 from hstr_ros.runners.reference import AlignedReference
 from hstr_ros.runners.trust import Warped, warp_onto
 
-_THUMBNAIL = 20_000  # the most pixels of the overlap that colour and agreement are judged on
+_THUMBNAIL = 20_000  # the most pixels that colour and agreement are judged on
 _MIN_OVERLAP = 16  # of those
 _COLOUR_PIXELS = 4000
 _ALIGNED, _AGREES = 0.9, 0.4  # scores of a match: one that needs no flow, and one of the same scene
@@ -49,9 +49,10 @@ class Pair:
         self.reference, self.low, self.homography, self._lenses = reference, low, homography, lenses
         size, low_size = size_of(reference), size_of(low.image)
         density = density_of(homography, size)
-        area = min(math.prod(size) / density**2, math.prod(low_size))
-        self._step = math.ceil(math.sqrt(area / _THUMBNAIL))
-        self._small, self._to_small = _shrink(low.image, self._step)
+        x, y, width, height = _around(homography, size, low_size)
+        self._step = math.ceil(math.sqrt(width * height / _THUMBNAIL))
+        self._small, to_small = _shrink(low.image[y : y + height, x : x + width], self._step)
+        self._to_small = to_small @ translation(-x, -y)
         self._grey = cv2.cvtColor(self._small, cv2.COLOR_BGR2GRAY)
 
         image, to_image = _shrink(reference, max(1, round(density * self._step)))
@@ -190,6 +191,19 @@ class Pair:
         known = energy[warped.reach > 0]
         excess = np.percentile(known, 30) - 0.7 * sum(self.low.noise[:2]) if known.size else 0
         return min(grain, 1.7 * optics.CELL * max(float(excess), 0) ** 0.5)
+
+
+def _around(homography: np.ndarray, size: Size, low_size: Size) -> Window:
+    """The part of the low frame that a reference covers, with room for lenses and for motion."""
+    if plausible(homography, size):
+        outline = project(homography, corners(size))
+        room = 8 + 0.1 * np.ptp(outline, axis=0)
+        first, last = np.clip([outline.min(0) - room, outline.max(0) + room], 0, low_size).astype(
+            int
+        )
+        if (last > first).all():
+            return int(first[0]), int(first[1]), int(last[0] - first[0]), int(last[1] - first[1])
+    return 0, 0, low_size[0], low_size[1]
 
 
 def _shrink(image: np.ndarray, factor: int) -> tuple[np.ndarray, np.ndarray]:

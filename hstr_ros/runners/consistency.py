@@ -11,7 +11,7 @@ from hstr_ros.kernels import composite, filters
 from hstr_ros.kernels.compare import Comparison
 from hstr_ros.runners.trust import Warped, as_seen, tolerance
 
-_MARGIN = 1.5
+_MARGIN = 1.25
 
 
 def upscale(low: CameraFrame, scale: int, blur: float) -> np.ndarray:

@@ -16,6 +16,7 @@ import numpy as np
 from hstr_ros.backends import Backend
 from hstr_ros.core.frames import CameraFrame
 from hstr_ros.core.images import size_of
+from hstr_ros.core.noise import Noise
 from hstr_ros.core.tiles import Tile
 from hstr_ros.kernels import composite
 from hstr_ros.kernels.threads import for_each
@@ -31,6 +32,8 @@ FlowInto = Callable[[CameraFrame, AlignedReference], np.ndarray]
 # Fed its own output for long, a network sharpens the same edges until they ring. So before that
 # is reused, it is blended 2:1 with a plain upscale.
 _FORGET = 1 / 3
+# Blocking, as a share of the signal, at which the network starts to give way and at which it has.
+_BLOCKY = 0.1, 0.3
 
 
 class LiteRunner(Runner):
@@ -51,8 +54,9 @@ class LiteRunner(Runner):
             self._budget = TileBudget(size_of(low.image), self.backend.whole_frames)
         matching = (x for x in (self._warp(inputs, side) for side in inputs.sides) if x.matches)
         warps = list(islice(matching, 2 if inputs.effort else 1))  # a second doubles the least cost
-        effort = inputs.effort if self._can_infer(inputs.effort, len(warps)) else 0
-        everywhere = self._budget.count(effort) == len(self._budget.tiles)
+        weight = _network_weight(low.noise)
+        effort = inputs.effort if weight and self._can_infer(inputs.effort, len(warps)) else 0
+        everywhere = weight == 1 and self._budget.count(effort) == len(self._budget.tiles)
         quick = None if everywhere else self._quick(low, warps, blur)
         taken = 0 if quick is None or quick.confidence is None else quick.confidence
         tiles = self._budget.choose(effort, low, taken)
@@ -61,7 +65,7 @@ class LiteRunner(Runner):
 
         picture, confidence = self._infer(low, warps, blur, tiles)
         if quick:
-            mask = self._budget.mask()
+            mask = weight * self._budget.mask()
             picture = composite.blend(quick.picture, picture, mask)
             confidence = taken + mask * (confidence - taken)
         picture = consistency.back_project(picture, low, blur, warps[0].noise if warps else None)
@@ -124,3 +128,8 @@ class LiteRunner(Runner):
 
         for_each(tiles, run, min(self.backend.streams, len(tiles)))
         return picture, confidence
+
+
+def _network_weight(noise: Noise) -> float:
+    """It has not learned from heavy compression, and would sharpen the blocks."""
+    return float(np.interp(noise.blocking / (noise.luma_steps + 1e-3), _BLOCKY, (1, 0)))

@@ -23,10 +23,11 @@ from hstr_ros.runners.reference import AlignedReference
 
 # A change must exceed this many times the noise plus the floor, in squared grey levels, plus this
 # many times the frame's usual share of the texture.
-_NOISE_MARGIN, _FLOOR, _SHARE_MARGIN = 4.0, 1.0, 7.0
+_NOISE_MARGIN, _FLOOR, _SHARE_MARGIN = 4.0, 1.25, 7.0
 _PER_MOTION, _STILL, _MOST_SHARE = 28.0, 0.002, 0.5
 _DISTRUST, _LEAST_TEXTURE = 1.7, 1.5
-_CORRELATED = 2.0  # the most noise that compression or demosaicing hides, over what a frame shows
+_CORRELATED = 1.3  # the most noise that demosaicing hides, over what a frame shows
+_OF_FLAT = 1.4  # times the median residual on flat ground, which most of the noise stays below
 _MISMATCH = 1.3  # residual over texture, at the frame's edges. Another scene has more.
 _CHROMA_DAMPING = 16.0  # colour is mostly smooth, so little is lost with its noise
 _SAMPLES = 2000
@@ -105,7 +106,7 @@ def _judge(
     order = np.argsort(texture)
     flat, busy = order[: len(order) // 6 + 1], order[-len(order) // 4 :]
     noise = np.minimum(
-        1.15 * _median(residuals[:, flat]), _CORRELATED * np.array(low.noise[:2]) + 0.05
+        _OF_FLAT * _median(residuals[:, flat]), _CORRELATED * np.array(low.noise[:2]) + 0.05
     )
     excess = np.maximum(residuals - noise[:, None], 0)
     share = _median(excess[:, busy] / (texture[busy] + 1e-3))
