@@ -1,7 +1,7 @@
 <?xml version="1.0"?>
 <package format="3">
   <name>hstr_ros</name>
-  <version>0.3.0</version>
+  <version>0.4.0</version>
   <description>Fuse a fast, coarse camera and a sharp, slow one into fast, sharp video</description>
   <maintainer email="hstr_ros@example.org">hstr_ros maintainers</maintainer>
   <license file="LICENSE">Apache-2.0</license>

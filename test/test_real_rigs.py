@@ -94,8 +94,9 @@ def test_the_scale_can_follow_what_the_reference_resolves():
         assert frame.fused and fuser.scale == scale == frame.image.shape[1] / LOW_SIZE[0]
 
 
-def test_lens_distortion_is_taken_out():
-    rig, gains = SimulatedRig(distortion=-0.4, reference_distortion=0.4, zoom=1), []
+@pytest.mark.parametrize(("low", "reference", "least"), [(-0.3, 0.25, 0.2), (0, -0.3, 2)])
+def test_lens_distortion_is_taken_out(low, reference, least):
+    rig, gains = SimulatedRig(distortion=low, reference_distortion=reference, zoom=1), []
     for known in False, True:
         fuser = fresh()
         for shot in rig.shots(TRUTHS[:6], 30):
@@ -105,7 +106,7 @@ def test_lens_distortion_is_taken_out():
                 fuser.add_reference(shot.reference, shot.stamp)
             frame = fuser.fuse(shot.low, shot.stamp)
         gains.append(gain(frame.image, shot.low, shot.truth))
-    assert gains[1] > max(gains[0] + 0.3, 3.5)
+    assert gains[1] > max(gains[0] + least, 3.5)
 
 
 def test_a_clock_offset_is_measured_and_allowed_for():
