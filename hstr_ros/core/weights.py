@@ -1,6 +1,6 @@
 """The one form of shipped and trained weights: a NumPy archive, which loads without running code.
 
-It holds `header` (JSON: format, model, settings), `tensor/NAME` (the PyTorch module's state) and
+It holds `header` (JSON: format, model and so on), `tensor/NAME` (the PyTorch module's state) and
 `graph/NAME` (ONNX for any image size, whose parameters are those tensors), and may hold
 `range/NAME`.
 """
@@ -36,6 +36,8 @@ class Weights:
     graphs: dict[str, bytes]
     # By a kernel's name, how large each channel of its input gets. With these it may run in 8 bits.
     ranges: dict[str, np.ndarray] = field(default_factory=dict)
+    # It has learned one camera's true point spread, which back-projection would undo.
+    adapted: bool = False
 
     @classmethod
     def load(cls, path: Path) -> Weights:
@@ -64,10 +66,20 @@ class Weights:
         if version < 3 and model in _WITH_LITE:
             graphs = _with_shipped_lite_graphs(model, graphs)
         tensors = add_carrying(tensors) if lacks_carrying(tensors) else tensors
-        return cls(model, settings, tensors, graphs, ranges)
+        # Older files do not say, and their pictures were never back-projected.
+        return cls(
+            model, settings, tensors, graphs, ranges, bool(header.get("adapted", version < 3))
+        )
 
     def save(self, path: Path) -> None:
-        header = json.dumps({"format": FORMAT, "model": self.model, "settings": self.settings})
+        header = json.dumps(
+            {
+                "format": FORMAT,
+                "model": self.model,
+                "settings": self.settings,
+                "adapted": self.adapted,
+            }
+        )
         blobs = {"header": header.encode(), **{f"graph/{n}": g for n, g in self.graphs.items()}}
         arrays: dict[str, Any] = {f"tensor/{name}": value for name, value in self.tensors.items()}
         arrays.update((name, np.frombuffer(blob, np.uint8)) for name, blob in blobs.items())

@@ -68,7 +68,10 @@ class LiteRunner(Runner):
             mask = weight * self._budget.mask()
             picture = composite.blend(quick.picture, picture, mask)
             confidence = taken + mask * (confidence - taken)
-        picture = consistency.back_project(picture, low, blur, warps[0].noise if warps else None)
+        if not self.backend.weights.adapted:
+            picture = consistency.back_project(
+                picture, low, blur, warps[0].noise if warps else None
+            )
         if not warps:
             return Result(picture)
         if everywhere:  # the quick picture has no use for carried detail

@@ -44,7 +44,9 @@ class StagedRunner(Runner):
             picture = cv2.add(base, change, dtype=cv2.CV_8U)
         if result.changed is not None:  # the stage must not bring back what the base left out
             picture = composite.blend(picture, base, result.changed)
-        return result._replace(picture=consistency.back_project(picture, low, inputs.blur, None))
+        if not self.backend.weights.adapted:
+            picture = consistency.back_project(picture, low, inputs.blur, None)
+        return result._replace(picture=picture)
 
     def state(self) -> RecurrentState | None:
         """The base's own picture, since the base is what takes it, and learned on no other."""
