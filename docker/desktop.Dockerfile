@@ -13,8 +13,8 @@ RUN apt-get update \
 
 # cv_bridge needs Ubuntu's NumPy. This PyTorch is built for CUDA 12, and torch2trt stops at TensorRT 10.
 RUN python3 -m pip install --no-cache-dir --break-system-packages numpy==1.26.4 "ml_dtypes<0.6" \
-    "onnx>=1.14,<1.25" onnx-graphsurgeon==0.6.1 onnxruntime openvino "rosbags>=0.11" \
-    torch==2.9.1 "tensorrt-cu12>=10.3,<11"
+    "av>=12.3" jinja2 "numba>=0.59" "onnx>=1.14,<1.25" onnx-graphsurgeon==0.6.1 onnxruntime openvino \
+    "rosbags>=0.11" simplejpeg torch==2.9.1 "tensorrt-cu12>=10.3,<11"
 
 # The v0.5.0 tag lacks TensorRT 10. Its setup.py needs the GPU, which a build has not got, and
 # without its plug-ins it is plain Python.

@@ -1,5 +1,5 @@
 # Jetson Orin: JetPack 6.1 or 6.2, ROS 2 Humble, Python 3.10, TensorRT 10. Never yet built.
-#   docker build -f docker/orin.Dockerfile -t hstr_ros .
+#   docker build --network host -f docker/orin.Dockerfile -t hstr_ros .
 # The image has PyTorch, TensorRT and torch2trt.
 FROM dustynv/torch2trt:r36.4.0
 SHELL ["/bin/bash", "-c"]
@@ -17,8 +17,10 @@ RUN rosdep update --rosdistro humble \
  && rosdep install -y --rosdistro humble --from-paths /opt/hstr/src --ignore-src
 
 # cv_bridge needs NumPy 1. --isolated passes over the image's own package index.
-RUN python3 -m pip --isolated install --no-cache-dir "numpy<2" "onnx>=1.14,<1.18" \
-    onnx-graphsurgeon==0.6.1 onnxruntime openvino "pillow>=9.1" "rosbags>=0.11" simplejpeg
+# Later releases of ONNX Runtime are reported to crash on an Orin.
+RUN python3 -m pip --isolated install --no-cache-dir "numpy<2" "av>=12.3" jinja2 "numba>=0.56" \
+    "onnx>=1.14,<1.18" onnx-graphsurgeon==0.6.1 onnxruntime==1.19.2 openvino \
+    "pillow>=9.1" "rosbags>=0.11" simplejpeg
 
 COPY . /opt/hstr/src/hstr_ros
 RUN cd /opt/hstr && . /opt/ros/humble/setup.bash && colcon build && rm -r build log

@@ -10,10 +10,12 @@ import numpy as np
 import pytest
 from gpu_support import LOW_SIZE, fly, has_gpu, open_fuser, rms, stand_in_gpu, weights_of
 
-from hstr_ros import HstrError, backends
+from hstr_ros import Fuser, HstrError, backends
 from hstr_ros.backends import BACKENDS, ON_GPU, open_backend
 from hstr_ros.core.images import bicubic
 from hstr_ros.fusion.rehearsal import pan
+
+pytestmark = pytest.mark.slow
 
 SOURCE = "torch" if find_spec("torch") else "onnxruntime"
 # Grey levels, RMS. OpenVINO may use bfloat16, and the GPU's backends use float16.
@@ -29,8 +31,13 @@ def backend(request, tmp_path_factory):
             if not find_spec(name):
                 pytest.skip(f"{name} is not installed")
         elif not (has_gpu() and (name == "cuda" or find_spec("torch2trt"))):
-            stack.enter_context(stand_in_gpu(cache))
+            stack.enter_context(stand_in_gpu(cache, in_process=True))
         yield name
+
+
+@lru_cache(None)
+def opened(model):
+    return open_backend("openvino", weights_of(model))
 
 
 @lru_cache(None)
@@ -86,7 +93,7 @@ def test_later_frames_leave_earlier_ones_alone(backend):
 @pytest.mark.parametrize("model", ["lite", "hstrnet"])
 @pytest.mark.parametrize("calls", [1, 9], ids=["once", "all frame"])
 def test_a_frame_with_nan_is_flagged_and_the_next_is_unharmed(model, calls, monkeypatch):
-    fuser, clean = open_fuser("openvino", model), open_fuser("openvino", model)
+    fuser, clean = (Fuser(backend=opened(model)) for _ in range(2))
     lows, references, homography = pan(LOW_SIZE, 4, 1.0, False, seed=3)
     run, faults = fuser.backend.run, [True] * calls
 
@@ -101,12 +108,33 @@ def test_a_frame_with_nan_is_flagged_and_the_next_is_unharmed(model, calls, monk
         each.add_reference(references[0], 0, homography=homography)
     monkeypatch.setattr(fuser.backend, "run", overflow)
     frame = fuser.fuse(lows[0], 0)
-    assert not frame.fused and "not finite" in frame.reason
+    assert frame.failed and not frame.fused and "not finite" in frame.reason
     assert rms(frame.image[0, :33], bicubic(lows[0], (128, 76))[0, :33]) < 20
     faults.clear()
     clean.fuse(lows[0], 0)
     frame = fuser.fuse(lows[1], 1 / 30)
     assert frame.fused and np.array_equal(frame.image, clean.fuse(lows[1], 1 / 30).image)
+
+
+def test_a_runtimes_error_fails_the_frame_but_a_callers_mistake_propagates(backend, monkeypatch):
+    fuser, low = open_fuser(backend), pan(LOW_SIZE, 4, 1.0, False, seed=2)[0][0]
+    fuser.fuse(low, 0)
+    fuser.backend.wait()
+    wanted, run = fuser.fuse(low, 0.1), fuser.backend.run
+
+    def give(spoil):
+        monkeypatch.setattr(fuser.backend, "run", lambda g, x, keep: run(g, spoil(x), keep))
+
+    give(lambda inputs: {**inputs, "low": inputs["low"][..., :2].copy()})  # the runtime refuses it
+    frame = fuser.fuse(low, 0.2)
+    assert frame.failed and "the backend failed" in frame.reason
+    give(lambda inputs: {"blur": inputs["blur"]})
+    with pytest.raises(KeyError, match="low") as raised:
+        fuser.fuse(low, 0.3)
+    assert raised.traceback[-1].path.parent.name == "backends"
+    give(lambda inputs: inputs)
+    frame = fuser.fuse(low, 0.4)
+    assert not frame.failed and np.array_equal(frame.image, wanted.image)
 
 
 def test_auto_without_a_gpu_says_so_and_leaves_pytorch_alone():

@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from gpu_support import STANDINS, rms, weights_of
+from gpu_support import STANDINS, rms, weights_of, weights_of_variant
 from onnx import TensorProto, helper
 
 from hstr_ros.backends import open_backend
@@ -33,13 +33,14 @@ def export(folder, model, *flags):
     return {path.stem: onnx.load(path) for path in sorted((folder / "out").glob("*.onnx"))}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("model", "scale", "size"), CASES)
 def test_each_graph_computes_what_pytorch_does(tmp_path, model, scale, size):
     pytest.importorskip("torch")
     graphs = export(tmp_path, model, "--scale", str(scale), "--size", "{}x{}".format(*size))
     weights = Weights.load(tmp_path / "out" / "weights.npz")
     source, low_size = open_backend("torch", weights), tuple(-(-side // scale) for side in size)
-    assert len(graphs) == (4 if model == "lite" else 3)
+    assert len(graphs) == 3
     for name, graph in graphs.items():
         onnx.checker.check_model(graph, full_check=True)
         assert not list(RULES["complaints"](graph))
@@ -61,6 +62,7 @@ def resized(array, shape):
     return np.ascontiguousarray(padded[tuple(map(slice, shape))])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["lite", "hstrnet"])
 @pytest.mark.parametrize("scale", SCALES)
 def test_tensorrt_8_5_reads_every_graph(model, scale):
@@ -68,13 +70,10 @@ def test_tensorrt_8_5_reads_every_graph(model, scale):
         assert not list(RULES["complaints"](graph))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("variant", ["b", "i", "d", "interp"])
-def test_tensorrt_8_5_reads_hstrnets_variants(variant, monkeypatch):
-    networks = pytest.importorskip("hstr_ros.networks")
-    network = networks.HSTRNet(variant).eval()
-    graphs = networks.hstrnet_graphs.make_graphs(network, [4])
-    monkeypatch.setattr(network, "graphs", lambda: graphs)
-    for graph in fixed_graphs(network.to_weights(), 4, (45, 33), (90, 70)).values():
+def test_tensorrt_8_5_reads_hstrnets_variants(variant):
+    for graph in fixed_graphs(weights_of_variant(variant), 4, (45, 33), (90, 70)).values():
         assert not list(RULES["complaints"](graph))
 
 
@@ -100,6 +99,7 @@ def test_the_rules_allow_only_listed_operators():
     assert RULES["OPERATORS"] <= set(OPERATOR_LIST.read_text().split())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["lite", "hstrnet"])
 def test_nvidias_builder_compiles_every_graph(model):
     """TensorRT for RTX builds without a GPU. It runs nothing."""
@@ -109,7 +109,11 @@ def test_nvidias_builder_compiles_every_graph(model):
     for graph in graphs.values():
         crop_pictures(graph, (671, 379))
     # As in the tensorrt backend's engines, the reference's size may also vary.
-    varying = weights_of(model).graph("fuse2_x4" if model == "lite" else "prepare_x4")
+    varying = (
+        weights_of("lite-large").graph("locate")
+        if model == "lite"
+        else weights_of(model).graph("prepare_x4")
+    )
     if model == "lite":  # the larger models have its graphs, and these hold their other operators
         graphs["refine"] = fix_size(
             weights_of("geometry").graph("refine2"), {"width": 96, "height": 95}
@@ -133,13 +137,15 @@ def test_nvidias_builder_compiles_every_graph(model):
         assert builder.build_serialized_network(network, config) is not None, name
 
 
+@pytest.mark.slow
 def test_it_needs_no_pytorch_and_prints_the_costs(tmp_path):
     script = "import sys; sys.modules['torch'] = None; from hstr_ros.cli import main; exit(main())"
     flags = "--size", "7680x4320", "--reference-size", "640x480", "--out", tmp_path / "out"
+    flags += "--model", "lite-large"  # which has lite's graphs, and one that takes a reference
     done = subprocess.run([sys.executable, "-c", script, "export", *flags], capture_output=True)
     assert done.returncode == 0, done.stderr
     assert b"fuse1_x4.onnx" in done.stdout and b"estimate" in done.stdout
-    assert shape_of(onnx.load(tmp_path / "out/prepare.onnx").graph.input[0]) == (1, 480, 640, 3)
+    assert shape_of(onnx.load(tmp_path / "out/locate.onnx").graph.input[1]) == (1, 1, 480, 640)
     assert (tmp_path / "out/fuse2_x4.onnx").stat().st_size < 5e6  # no constant has the frame's size
 
 

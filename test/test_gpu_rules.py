@@ -5,7 +5,7 @@ import pytest
 from gpu_support import LOW_SIZE, weights_of
 
 from hstr_ros.backends.fixed_size import fixed_graphs, shape_of
-from hstr_ros.backends.precision import HALF, within
+from hstr_ros.core.precision import HALF, within
 
 torch = pytest.importorskip("torch")
 
@@ -38,6 +38,7 @@ class Watch(torch.overrides.TorchFunctionMode):
         return function(*args, **(kwargs or {}))
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(torch.__version__ < "2.9", reason="its meta device lacks operators")
 @pytest.mark.parametrize("model", MODELS)
 @pytest.mark.parametrize("scale", [3, 4])
@@ -60,6 +61,7 @@ def test_a_frame_needs_no_copy_no_wait_and_no_tf32(model, scale):
         assert not watch.faults, name
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", MODELS)
 def test_half_precision_has_the_learned_convolutions_and_no_coordinates(model):
     weights = weights_of(model)

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from gpu_support import weights_of
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -46,6 +47,7 @@ def states(network):
     return states
 
 
+@pytest.mark.slow
 @needs_shared
 @pytest.mark.parametrize("size", ["160x96", "448x256"])
 def test_every_stage_matches_the_published_network(size, tmp_path):
@@ -103,6 +105,7 @@ def test_frames_must_suit_the_variant(network):
         HSTRNet("x")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_each_variant_starts_near_the_low_frame_and_learns_from_all_its_input(variant):
     torch.manual_seed(0)
@@ -126,10 +129,11 @@ def test_the_graphs_enlarge_as_the_protocol_does(width, height, scale):
     assert np.abs(enlarged.numpy() - bicubic(image, (scale * width, scale * height))).max() <= 2
 
 
+@pytest.mark.slow
 @needs_shared
-def test_the_graphs_keep_to_what_tensorrt_reads(network):
+def test_the_graphs_keep_to_what_tensorrt_reads():
     known = set((SHARED / "jetson/tensorrt-8.5-operators.txt").read_text().split())
-    weights = network.to_weights()
+    weights = weights_of("hstrnet")
     for name in weights.graphs:
         graph = weights.graph(name).graph
         constants = {each.name for each in graph.initializer}

@@ -2,22 +2,23 @@
 
 import subprocess
 import sys
-from functools import lru_cache
 from itertools import islice
 
 import cv2
 import numpy as np
 import pytest
 import torch
+from gpu_support import only_scale_4, open_fuser, seeded_hstrnet, weights_of, weights_of_variant
 
 from hstr_ros import Fuser, HstrError
 from hstr_ros.core.colour import ColourMatch
 from hstr_ros.core.images import bicubic, resize_matrix, size_of
 from hstr_ros.fusion.hstrnet_schemes import fuse_gap
 from hstr_ros.fusion.pipeline import Picture, fuse_pictures
-from hstr_ros.networks import HSTRNet
 from hstr_ros.networks.hstrnet_published import published_name
 from hstr_ros.recordings.flight import Flight
+
+pytestmark = pytest.mark.slow
 
 SIZE, LOW_SIZE = (200, 132), (50, 33)
 ALIGNED = resize_matrix(SIZE, LOW_SIZE)
@@ -25,21 +26,10 @@ TRUTHS = [bicubic(frame, SIZE) for frame in islice(Flight(), 7)]
 LOWS = [bicubic(truth, LOW_SIZE) for truth in TRUTHS]
 
 
-@lru_cache(None)
-def seeded(variant="full"):
-    """A network whose flow, residual and reference all show in its output."""
-    torch.manual_seed(0)
-    network = HSTRNet(variant).eval().requires_grad_(False)
-    network.motion.coarse.up.weight *= 20
-    network.fusion.last.weight *= 10
-    network.fusion.last.bias[3:] = 1
-    return network
-
-
 def published(low, *neighbours, variant="full"):
     size = size_of(neighbours[0])
     frames = [torch.from_numpy(bicubic(image, size)) for image in (low, *neighbours)]
-    output = seeded(variant)(*(frame.permute(2, 0, 1)[None] / 255 for frame in frames))
+    output = seeded_hstrnet(variant)(*(frame.permute(2, 0, 1)[None] / 255 for frame in frames))
     return (255 * output[0]).round().byte().permute(1, 2, 0).contiguous().numpy()
 
 
@@ -61,15 +51,8 @@ def _colours_as_given(monkeypatch):
 
 
 @pytest.fixture(scope="module")
-def run(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("run")
-    seeded().to_weights().save(folder / "weights.npz")
-    return folder
-
-
-@pytest.fixture(scope="module")
-def _fuser(run):
-    return Fuser("hstrnet", run, "torch")
+def _fuser():
+    return open_fuser("torch", "hstrnet")
 
 
 @pytest.fixture
@@ -86,9 +69,9 @@ def upscale():
 @pytest.mark.parametrize(
     ("backend", "scale"), [("torch", 4), ("openvino", 4), ("openvino", 3), ("onnxruntime", 2)]
 )
-def test_an_aligned_reference_gives_the_networks_picture(run, backend, scale):
+def test_an_aligned_reference_gives_the_networks_picture(backend, scale):
     pytest.importorskip(backend)
-    fuser = Fuser("hstrnet", run / "weights.npz", backend, scale)
+    fuser = open_fuser(backend, "hstrnet", scale)
     for low_size in LOW_SIZE, (91, 40):
         size = scale * low_size[0], scale * low_size[1]
         reference, low = bicubic(TRUTHS[0], size), bicubic(TRUTHS[1], low_size)
@@ -171,9 +154,8 @@ def test_after_a_cut_only_the_later_reference_is_used(fuser):
     assert agree(fuser.fuse(LOWS[1], 1 / 30).image, published(LOWS[1], TRUTHS[4]))
 
 
-def test_interp_reads_both_sides_or_one_side_twice(tmp_path):
-    seeded("interp").to_weights().save(tmp_path / "weights.npz")
-    fuser = Fuser("hstrnet", tmp_path, "openvino")
+def test_interp_reads_both_sides_or_one_side_twice():
+    fuser = Fuser("hstrnet", weights_of_variant("interp"), "openvino")
     fuser.add_reference(TRUTHS[0], 0, homography=ALIGNED)
     live = fuser.fuse(LOWS[0], 0).image
     assert agree(live, published(LOWS[0], *[TRUTHS[0]] * 2, *[LOWS[0]] * 2, variant="interp"), 45)
@@ -184,12 +166,13 @@ def test_interp_reads_both_sides_or_one_side_twice(tmp_path):
 
 def test_a_published_folder_flies(tmp_path):
     states = {}
-    for ours, value in seeded().state_dict().items():
+    for ours, value in seeded_hstrnet("full").state_dict().items():
         part, name = published_name(ours)
         states.setdefault(part, {})[name] = value
     for part, state in states.items():
         torch.save(state, tmp_path / f"{part}.pkl")
-    fuser = Fuser("hstrnet", tmp_path, "torch")
+    with only_scale_4():
+        fuser = Fuser("hstrnet", tmp_path, "torch")
     fuser.add_reference(TRUTHS[0], 0)
     assert agree(fuser.fuse(LOWS[0], 0).image, published(LOWS[0], TRUTHS[0]))
 
@@ -199,7 +182,10 @@ def test_it_never_runs_untrained():
         Fuser("hstrnet")
 
 
-def test_only_a_published_folder_needs_pytorch(run, tmp_path):
+def test_only_a_published_folder_needs_pytorch(tmp_path):
+    run = tmp_path / "run"
+    run.mkdir()
+    weights_of("hstrnet").save(run / "weights.npz")
     script = """
 import sys
 sys.modules["torch"] = None

@@ -1,6 +1,7 @@
 """`lite`'s convolutions in 8 bits."""
 
 from dataclasses import replace
+from functools import lru_cache
 
 import cv2
 import numpy as np
@@ -11,6 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hstr_ros import Fuser
+from hstr_ros.backends import open_backend
 from hstr_ros.backends.integers import _round, use_integers
 from hstr_ros.core.images import bicubic
 from hstr_ros.evaluation.metrics import psnr
@@ -41,19 +43,27 @@ LOOKS = {
 }
 
 
+@lru_cache(None)
+def opened(in_8_bits):
+    weights = weights_of("lite")
+    return open_backend("openvino", weights if in_8_bits else replace(weights, ranges={}))
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("look", LOOKS)
 @pytest.mark.parametrize("referenced", [True, False])
 def test_integers_cost_next_to_nothing(look, referenced):
     reference, truth = (LOOKS[look](TRUTHS[index]) for index in (0, 2))
     scores = []
-    for weights in weights_of("lite"), replace(weights_of("lite"), ranges={}):
-        fuser = Fuser(weights=weights, backend="openvino")
+    for in_8_bits in True, False:
+        fuser = Fuser(backend=opened(in_8_bits))
         if referenced:
             fuser.add_reference(reference, 0, homography=ALIGNED)
         scores.append(psnr(fuser.fuse(bicubic(truth, LOW_SIZE), 2 / 30).image, truth))
     assert scores[0] > min(scores[1], 48) - 0.25
 
 
+@pytest.mark.slow
 def test_training_measures_the_ranges_that_were_shipped():
     pytest.importorskip("torch", "2.9")
     from hstr_ros.training import ranges

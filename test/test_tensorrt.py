@@ -11,34 +11,41 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from gpu_support import LOW_SIZE, open_fuser, rms, stand_in_gpu, weights_of
+from gpu_support import LOW_SIZE, build_engine, open_fuser, rms, stand_in_gpu, weights_of
 
 from hstr_ros import HstrError, backends
-from hstr_ros.backends.precision import HALF
 from hstr_ros.cli import main
+from hstr_ros.core.precision import HALF
 from hstr_ros.fusion.rehearsal import pan
 
 torch = pytest.importorskip("torch")
+
+pytestmark = pytest.mark.slow
 
 LOWS, REFERENCES, HOMOGRAPHY = pan(LOW_SIZE, 4, 1.0, False, seed=5)
 GRAPH = "fuse1_x4"
 
 
+own_process = pytest.mark.parametrize("cuda", ["own process"], indirect=True)
+
+
 @pytest.fixture
-def cuda(tmp_path, monkeypatch):
+def cuda(request, tmp_path, monkeypatch):
     monkeypatch.setattr(backends, "_has_nvidia_driver", lambda: True)
-    with stand_in_gpu(tmp_path) as fake_cuda:
+    in_process = not getattr(request, "param", None)
+    with stand_in_gpu(tmp_path, in_process) as fake_cuda:
         yield fake_cuda
-        gc.collect()  # which ends any build
+        if not in_process:
+            gc.collect()  # which ends any build
 
 
 @pytest.fixture(scope="module")
 def built(tmp_path_factory):
     """An engine's cached file: its name and its bytes."""
-    with stand_in_gpu(tmp_path_factory.mktemp("built")):
-        order = build()
-        assert not order.failure
-        return order.recipe.path.name, order.recipe.path.read_bytes()
+    with stand_in_gpu(tmp_path_factory.mktemp("built"), in_process=True):
+        job = build()
+        assert not job.failure
+        return job.spec.path.name, job.spec.path.read_bytes()
 
 
 @pytest.fixture
@@ -59,11 +66,8 @@ def step(fuser, number=1):
     return fuser.fuse(LOWS[number], number / 30)
 
 
-def build(low_size=LOW_SIZE):
-    backend = open_fuser("tensorrt").backend
-    order = backend.order(GRAPH, low_size)
-    backend.wait()
-    return order
+def build(model="lite", graph=GRAPH, low_size=LOW_SIZE):
+    return build_engine(backends.open_backend("tensorrt", weights_of(model)), graph, low_size)
 
 
 def engine_runs():
@@ -88,8 +92,9 @@ def alive(pid):
         return False
 
 
+@own_process
 @pytest.mark.parametrize("version", ["8.5.2.2", "10.3.0"])
-def test_frames_flow_during_a_build_and_references_survive_it(cuda, version, monkeypatch):
+def test_frames_flow_during_a_build(cuda, version, monkeypatch):
     monkeypatch.setenv("STANDIN_TENSORRT", version)
     fuser = start("auto")
     before = step(fuser)
@@ -100,7 +105,7 @@ def test_frames_flow_during_a_build_and_references_survive_it(cuda, version, mon
     cuda.events.clear()
     after = step(fuser)
     assert after.fused and engine_runs() == 1 and rms(after.image, before.image) < 0.5
-    assert [event[0] for event in cuda.events].count("up") == 1  # the reference did not go again
+    assert [event[0] for event in cuda.events].count("up") == 1
     assert "building" not in fuser.backend_note and "fastest" in fuser.backend_note
 
 
@@ -120,12 +125,35 @@ def test_the_learned_convolutions_are_left_to_half_precision(built):
     assert header["half_convolutions"] == sum(node.op_type == "Conv" for node in marked) > 10
 
 
-def test_a_reference_beyond_the_engines_reach_goes_through_cuda(cached, monkeypatch):
-    fuser = start("tensorrt")
-    monkeypatch.setattr("hstr_ros.backends.tensorrt.cache._REFERENCE_REACH", 0.5)
-    assert step(fuser).fused and engine_runs() == 0 and "building" not in fuser.backend_note
+def test_one_engine_warps_references_of_any_size_up_to_a_limit(cuda, monkeypatch):
+    fuser = open_fuser("tensorrt", "hstrnet")
+    assert build_engine(fuser.backend, "prepare_x4").engine
+
+    def engines_run(share, turned):
+        lows, references, homography = pan(LOW_SIZE, 4, share, turned, seed=6)
+        fuser.reset()
+        fuser.add_reference(references[0], 0, homography=homography)
+        before = engine_runs()
+        assert fuser.fuse(lows[0], 0).fused and "prepare" not in fuser.backend_note
+        return engine_runs() - before
+
+    assert [engines_run(*x) for x in [(1.0, False), (0.97, False), (1.15, True)]] == [1, 1, 1]
+    monkeypatch.setattr(sys.modules["hstr_ros.backends.tensorrt.cache"], "_REFERENCE_REACH", 0.5)
+    assert engines_run(1.0, False) == 0
 
 
+def test_a_reference_on_the_gpu_survives_the_change_to_an_engine(cuda):
+    fuser = start("tensorrt", "hstrnet")
+    before = step(fuser)
+    assert build_engine(fuser.backend, "fuse_x4").engine
+    runs = engine_runs()
+    cuda.events.clear()
+    after = step(fuser)
+    assert after.fused and engine_runs() == runs + 1 and rms(after.image, before.image) < 0.5
+    assert [event[0] for event in cuda.events].count("up") == 1  # the low frame alone
+
+
+@own_process
 def test_half_an_engine_is_rebuilt(cached):
     cached.write_bytes(cached.read_bytes()[: cached.stat().st_size // 2])
     fuser = start("tensorrt")
@@ -136,18 +164,18 @@ def test_half_an_engine_is_rebuilt(cached):
 
 
 def test_an_engine_belongs_to_its_weights_size_gpu_and_version(cached, monkeypatch):
-    from hstr_ros.backends.tensorrt.cache import Recipe, fingerprint
+    from hstr_ros.backends.tensorrt.cache import EngineSpec, fingerprint
 
     weights, name = weights_of("lite"), next(iter(weights_of("lite").tensors))
     tuned = dataclasses.replace(weights, tensors={**weights.tensors, name: -weights.tensors[name]})
 
-    def recipe(weights=weights, graph=GRAPH, size=LOW_SIZE, gpu="a stand-in"):
-        return Recipe(weights, graph, size, fingerprint(weights, gpu))
+    def spec(weights=weights, graph=GRAPH, size=LOW_SIZE, gpu="a stand-in"):
+        return EngineSpec(weights, graph, size, fingerprint(weights, gpu))
 
-    assert recipe().path == cached and recipe().read()
-    others = [recipe(tuned), recipe(graph="fuse1_x2"), recipe(size=(32, 20)), recipe(gpu="Orin")]
+    assert spec().path == cached and spec().read()
+    others = [spec(tuned), spec(graph="fuse1_x2"), spec(size=(32, 20)), spec(gpu="Orin")]
     monkeypatch.setattr("tensorrt.__version__", "8.6.1")
-    for other in (*others, recipe()):
+    for other in (*others, spec()):
         assert not other.path.exists()
         other.path.write_bytes(cached.read_bytes())
         assert other.read() is None
@@ -160,42 +188,47 @@ def test_an_engine_that_tensorrt_will_not_load_is_rebuilt(cached, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("fault", "cause"),
+    ("cuda", "fault", "cause"),
     [
-        ("shift", "differs from the source model"),
-        ("nan", "differs from the source model"),
-        ("parse", "could not parse"),
-        ("build", "could not build"),
-        ("crash", "died of signal 9"),
+        (None, "shift", "differs from the source model"),
+        (None, "nan", "differs from the source model"),
+        (None, "parse", "could not parse"),
+        ("own process", "build", "could not build"),
+        ("own process", "crash", "died of signal 9"),
     ],
+    indirect=["cuda"],
 )
 def test_a_bad_engine_is_never_used(cuda, tmp_path, monkeypatch, fault, cause):
     monkeypatch.setenv("STANDIN_FAULT", fault)
     fuser = start("auto")
     step(fuser)
     fuser.backend.wait()
-    assert step(fuser).fused and engine_runs() == 0 and not list(tmp_path.glob("**/*.engine"))
+    runs = engine_runs()
+    assert step(fuser).fused and engine_runs() == runs and not list(tmp_path.glob("**/*.engine"))
     assert cause in fuser.backend_note and "through cuda" in fuser.backend_note
     fuser.backend.named = True
     with pytest.raises(HstrError, match=f"{cause}.*use backend cuda"):
         step(fuser)
 
 
-def test_an_engine_with_half_precision_coordinates_is_refused(cuda, monkeypatch):
-    monkeypatch.setenv("STANDIN_FAULT", "half")
-    order = build((320, 16))
-    assert "differs from the source model" in order.failure and not order.engine
+@pytest.mark.parametrize(("fault", "low_size"), [("half", (320, 16)), ("shift", LOW_SIZE)])
+def test_an_engine_with_inexact_coordinates_is_refused(cuda, monkeypatch, fault, low_size):
+    monkeypatch.setenv("STANDIN_FAULT", fault)
+    job = build("hstrnet", "prepare_x4", low_size)
+    assert "differs from the source model" in job.failure and not job.engine
 
 
+@own_process
 def test_a_cache_that_cannot_be_written_is_named(cuda, tmp_path):
     (tmp_path / "hstr_ros").touch()
     assert "XDG_CACHE_HOME" in build().failure
 
 
+@own_process
 def test_a_build_ends_with_its_fuser(cuda, tmp_path, monkeypatch):
     monkeypatch.setenv("STANDIN_FAULT", "hang")
     fuser = start("tensorrt")
-    builder = fuser.backend.order(GRAPH, LOW_SIZE)
+    builder = fuser.backend.build_job(GRAPH, LOW_SIZE)
     eventually(lambda: hanging(tmp_path))
     assert step(fuser).fused
     del fuser
@@ -208,11 +241,11 @@ def test_a_build_ends_when_its_node_is_killed(cuda, tmp_path):
 import time
 from hstr_ros import Fuser
 fuser = Fuser(backend="tensorrt")
-order = fuser.backend.order({GRAPH!r}, {LOW_SIZE})
-while not order._process:
+job = fuser.backend.build_job({GRAPH!r}, {LOW_SIZE})
+while not job._process:
     time.sleep(0.01)
-print(order._process.pid, flush=True)
-order.wait()
+print(job._process.pid, flush=True)
+job.wait()
 """
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), "STANDIN_FAULT": "hang"}
     command = [sys.executable, "-c", script]
@@ -231,16 +264,16 @@ import ctypes
 from hstr_ros import Fuser
 fuser, libc = Fuser(backend="tensorrt"), ctypes.CDLL(None)
 libc["__register_atfork"](libc.abort, None, None, None)
-order = fuser.backend.order({GRAPH!r}, {LOW_SIZE})
-order.wait()
-assert order.engine, order.failure
+job = fuser.backend.build_job({GRAPH!r}, {LOW_SIZE})
+job.wait()
+assert job.engine, job.failure
 """
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
     assert subprocess.run([sys.executable, "-c", script], env=environment).returncode == 0
 
 
 def test_auto_takes_cuda_where_torch2trt_cannot_work(cuda, monkeypatch):
-    monkeypatch.setenv("STANDIN_TENSORRT", "11.0.0")
+    monkeypatch.setattr("tensorrt.__version__", "11.0.0")
     note = open_fuser("auto").backend_note
     assert note.startswith("cuda on a stand-in") and "TensorRT 11.0.0" in note
 
@@ -254,22 +287,32 @@ def test_a_frame_crosses_once_each_way_in_8_bits(cuda, cached, backend, model):
     cuda.events.clear()
     frame = step(fuser)
     ups = [event[1] for event in cuda.events if event[0] == "up"]
-    assert frame.fused and len(ups) == 1 and ups[0] < frame.image.nbytes / 3
+    warped = frame.image.nbytes + 5 * 4 * LOWS[0][..., 0].size  # and `seen` and `gate`, in float32
+    assert frame.fused and len(ups) == 1
+    assert ups[0] < (warped + 2 * LOWS[0].nbytes if model == "lite" else frame.image.nbytes / 3)
     downs = [event[1:] for event in cuda.events if event[0] == "down"]
     large = [(dtype, shape) for dtype, shape in downs if np.prod(shape) > LOWS[0].size]
     assert large == [(torch.uint8, (1, *frame.image.shape))]
 
 
-def test_frames_are_lent_pinned_memory_but_not_without_limit(cuda):
-    from hstr_ros.backends import gpu
+@pytest.mark.parametrize("model", ["lite", "hstrnet"])
+def test_frames_that_a_caller_keeps_hold_no_pinned_memory(cuda, model):
+    memory = step(start("cuda", model)).image
+    while memory.base is not None:
+        memory = memory.base
+        assert isinstance(memory, np.ndarray)  # and not a pinned tensor
 
-    def pinned(frame):
-        return not frame.image.base.flags.owndata
+
+def test_a_gpu_out_of_memory_fails_that_frame_alone(cuda, monkeypatch):
+    def full(*_, **__):
+        raise torch.cuda.OutOfMemoryError("CUDA out of memory")
 
     fuser = start("cuda")
-    assert all(pinned(step(fuser)) for _ in range(2 * gpu.MAX_LENT))
-    hoard = [step(fuser) for _ in range(2 * gpu.MAX_LENT)]
-    assert 0 < sum(map(pinned, hoard)) <= gpu.MAX_LENT
+    with monkeypatch.context() as patch:
+        patch.setattr(cuda.Pinned, "to", full)
+        frame = step(fuser)
+    assert frame.failed and "out of memory: use smaller frames" in frame.reason
+    assert step(fuser, 2).fused
 
 
 def test_export_builds_the_engines_that_a_node_then_finds(cuda, cached, tmp_path, capsys):
@@ -278,4 +321,5 @@ def test_export_builds_the_engines_that_a_node_then_finds(cuda, cached, tmp_path
     trt = sys.modules["tensorrt"]
     plans = [path.read_bytes() for path in (tmp_path / "out").glob("*.engine")]
     assert len(plans) == 3 and all(map(trt.Runtime(trt.Logger()).deserialize_cuda_engine, plans))
-    assert not open_fuser("tensorrt").fuse(LOWS[0], 0).fused and engine_runs() == 1
+    runs = engine_runs()
+    assert not open_fuser("tensorrt").fuse(LOWS[0], 0).fused and engine_runs() == runs + 1

@@ -11,10 +11,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hstr_ros import Fuser
-from hstr_ros.backends import lanes, openvino, openvino_program
-from hstr_ros.backends.base import TUNE_AT
+from hstr_ros.backends import openvino, openvino_program
 from hstr_ros.core.tiles import cut_in_pairs
 from hstr_ros.fusion.rehearsal import pan
+from hstr_ros.runners import budget
 
 
 @settings(derandomize=True, deadline=None, max_examples=100)
@@ -29,24 +29,23 @@ def test_pairs_of_tiles_have_one_size_and_keep_each_pixel_once(long, short, upri
     assert (width - 2 * margin - 1) * (height - 2 * margin - 1) <= 16_000
 
 
-@pytest.mark.parametrize(("scale", "area"), [(4, 16_000), (3, 1500)])
+@pytest.mark.slow
+@pytest.mark.parametrize(("scale", "area"), [(4, 16_000), (3, 1000)])
 def test_tiles_leave_no_seam(scale, area, monkeypatch):
     scene = (111, 67), 0.8, True
-    monkeypatch.setattr(lanes, "_LEAST_TILED", 10**9)
-    wholes = fly(Fuser(backend="openvino", scale=scale), *scene)
-    monkeypatch.setattr(lanes, "_LEAST_TILED", 1)
-    monkeypatch.setattr(lanes, "_TILE_AREA", area)
-    fuser = Fuser(backend="openvino", scale=scale)
-    for _ in range(TUNE_AT):  # the last time with programs for the tiles' size
-        for tiled, whole in zip(fly(fuser, *scene), wholes):
-            error = np.square(tiled.image - whole.image.astype(float))
-            assert max(error.mean((0, 2)).max(), error.mean((1, 2)).max()) < 2**2
-            assert tiled.coverage == pytest.approx(whole.coverage, abs=0.01)
+    monkeypatch.setattr(budget, "_AREA", area)
+    tiles, whole = (Fuser(backend="openvino", scale=scale) for _ in range(2))
+    whole.backend.whole_frames = True
+    for tiled, wanted in zip(fly(tiles, *scene), fly(whole, *scene)):
+        error = np.square(tiled.image - wanted.image.astype(float))
+        assert max(error.mean((0, 2)).max(), error.mean((1, 2)).max()) < 2**2
+        assert tiled.coverage == pytest.approx(wanted.coverage, abs=0.01)
 
 
+@pytest.mark.slow
 def test_a_failure_on_another_core_is_flagged_and_the_next_frame_is_whole(monkeypatch):
     fuser, lows = Fuser(backend="openvino"), pan((111, 67), 4, 1.0, False, seed=1)[0]
-    wanted = [fuser.fuse(lows[0], 0).image for _ in range(TUNE_AT)][-1]
+    wanted = fuser.fuse(lows[0], 0).image
     run, calls = openvino.Program.run, []
 
     def failing(*arguments):
@@ -56,33 +55,62 @@ def test_a_failure_on_another_core_is_flagged_and_the_next_frame_is_whole(monkey
         return run(*arguments)
 
     monkeypatch.setattr(openvino.Program, "run", failing)
-    assert "out of order" in fuser.fuse(lows[0], 0).reason
+    frame = fuser.fuse(lows[0], 0)
+    assert frame.failed and "out of order" in frame.reason
     assert np.array_equal(fuser.fuse(lows[0], 0).image, wanted)
 
 
-def test_a_live_fuser_goes_on_while_the_model_compiles(monkeypatch):
-    fuser, lows = Fuser(backend="openvino", live=True), pan((40, 30), 4, 1.0, False, seed=1)[0]
-    tune, allowed, done = openvino.OpenVino._tune, threading.Event(), []
+def fuse_one(fuser):
+    lows, references, homography = pan((40, 30), 4, 1.0, False, seed=1)
+    fuser.reset()
+    fuser.add_reference(references[0], 0, homography=homography)
+    frame = fuser.fuse(lows[1], 1 / 30)
+    assert frame.fused and not frame.failed
+    return frame.image
 
-    def slowly(*arguments):
-        allowed.wait(60)
-        done.append(tune(*arguments))
-        return done[-1]
 
-    monkeypatch.setattr(openvino.OpenVino, "_tune", slowly)
-    before = [fuser.fuse(lows[0], 0).image for _ in range(TUNE_AT + 2)][-1]
-    assert not done
-    allowed.set()
+@pytest.mark.slow
+def test_a_live_fuser_gives_quick_pictures_until_the_network_is_compiled(monkeypatch):
+    # At 0.5 the network has all of so small a frame, and the flow is that of effort 0.
+    quick, best = (fuse_one(Fuser(backend="openvino", effort=effort)) for effort in (0, 0.5))
+    compile_, allowed = openvino.OpenVino._compile, threading.Event()
+    monkeypatch.setattr(openvino.OpenVino, "_compile", lambda *x: allowed.wait(60) and compile_(*x))
+    fuser = Fuser(backend="openvino", live=True, effort=0.5)
+    try:
+        assert all(np.array_equal(fuse_one(fuser), quick) for _ in range(3))
+    finally:
+        allowed.set()
     fuser.backend.wait()
-    assert done and rms(fuser.fuse(lows[0], 0).image, before) < 0.5
+    assert np.array_equal(fuse_one(fuser), best) and rms(best, quick) > 1
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("live", [False, True])
+def test_after_a_failed_compile_for_one_size_the_general_program_fuses(live, monkeypatch):
+    wanted = fuse_one(Fuser(backend="openvino"))
+    compile_, attempts = openvino.OpenVino._compile, []
+
+    def failing(self, graph, sizes):
+        attempts.append(bool(sizes))
+        if sizes:
+            raise RuntimeError("out of memory")
+        return compile_(self, graph, sizes)
+
+    monkeypatch.setattr(openvino.OpenVino, "_compile", failing)
+    fuser = Fuser(backend="openvino", live=live)
+    fuse_one(fuser)
+    fuser.backend.wait()
+    assert all(rms(fuse_one(fuser), wanted) < 0.5 for _ in range(3))
+    assert attempts == [True, False]
+
+
+@pytest.mark.slow
 def test_fusers_compile_once_between_them_and_keep_their_own_pictures(monkeypatch):
     compiled, compile_ = [], openvino_program._compile
     lows = pan((113, 61), 4, 1.0, False, seed=1)[0]
 
     def fused(fuser, low):
-        return [fuser.fuse(low, 0).image for _ in range(TUNE_AT + 20)][-1]
+        return [fuser.fuse(low, 0).image for _ in range(20)][-1]
 
     first, second = Fuser(backend="openvino"), Fuser(backend="openvino")
     wanted = [fused(first, low) for low in lows[:2]]
@@ -92,10 +120,13 @@ def test_fusers_compile_once_between_them_and_keep_their_own_pictures(monkeypatc
     assert all(map(np.array_equal, pictures, wanted)) and not compiled
 
 
+@pytest.mark.slow
 def test_other_weights_are_compiled_for_themselves():
     shipped = Fuser(backend="openvino")
     tensors = dict(shipped.backend.weights.tensors)
     tensors["trunk.residual.bias"] = tensors["trunk.residual.bias"] + 1
     other = Fuser(weights=replace(shipped.backend.weights, tensors=tensors), backend="openvino")
     low = pan((40, 30), 4, 1.0, False, seed=1)[0][0]
-    assert other.fuse(low, 0).image.mean() > shipped.fuse(low, 0).image.mean() + 20
+    inputs = {"low": low[None], "blur": np.zeros(1, np.float32)}
+    plain, brighter = (x.backend.run("fuse0_x4", inputs)["image"] for x in (shipped, other))
+    assert brighter.mean() > plain.mean() + 20

@@ -3,11 +3,10 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from fusion_support import ALIGNED, LOWS, TRUTHS
+from gpu_support import fly, rms, weights_of
 
 from hstr_ros import Fuser, HstrError
 from hstr_ros.core.weights import SHIPPED, Weights
-from hstr_ros.evaluation.metrics import psnr
 
 LITE = SHIPPED / "lite.npz"
 
@@ -20,6 +19,7 @@ def test_saved_weights_open_whole(tmp_path):
     np.testing.assert_equal((again.tensors, again.ranges), (weights.tensors, weights.ranges))
 
 
+@pytest.mark.slow
 def test_the_shipped_weights_load_into_the_module_and_export_again():
     networks = pytest.importorskip("hstr_ros.networks")
     weights = Weights.load(LITE)
@@ -61,20 +61,48 @@ def test_bad_weights_are_refused_by_name(tmp_path, write, cause):
         Fuser(weights=tmp_path / "bad.npz")
 
 
-@pytest.mark.parametrize("width", [32, 8])
-def test_format_1_weights_open_and_compute_the_same(tmp_path, width):
+def save_in_old_format(weights, version, path):
+    """Their `fuse` graphs had other ports, and format 1 had no input for carried pixels."""
+    tensors = {
+        name: np.delete(x, 4, 1) if version == 1 and ".evidence." in name else x
+        for name, x in weights.tensors.items()
+    }
+    graphs = {n: b"outdated" if n.startswith("fuse") else x for n, x in weights.graphs.items()}
+    arrays = {f"tensor/{name}": x for name, x in tensors.items()}
+    for name, graph in {**graphs, "prepare": b"outdated"}.items():
+        arrays[f"graph/{name}"] = np.frombuffer(graph, np.uint8)
+    about = header(format=version, model=weights.model, settings=weights.settings)
+    np.savez(path, header=about, **arrays)
+    return tensors
+
+
+def check_old_format(weights, version, path):
+    stored, opened = save_in_old_format(weights, version, path), Weights.load(path)
+    assert opened.graphs == weights.graphs and opened.tensors.keys() == stored.keys()
+    for name, x in opened.tensors.items():
+        if x.shape != stored[name].shape:
+            assert not x[:, 4].any()
+            x = np.delete(x, 4, 1)
+        assert np.array_equal(x, stored[name])
+    wanted = fly(Fuser(weights.model, path, "torch"))
+    assert [frame.fused for frame in wanted] == [False, True, True]
+    for backend, tolerance in ("onnxruntime", 0.15), ("openvino", 1.5):
+        for frame, same in zip(fly(Fuser(weights.model, path, backend)), wanted):
+            assert not frame.failed and rms(frame.image, same.image) < tolerance
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("model", "version"), [("lite", 1), ("lite", 2), ("lite-large", 2), ("geometry", 2)]
+)
+def test_old_formats_open_whole_and_run_on_every_cpu_backend(tmp_path, model, version):
+    pytest.importorskip("torch")
+    check_old_format(weights_of(model), version, tmp_path / "old.npz")
+
+
+@pytest.mark.slow
+def test_old_weights_may_have_another_width_than_the_shipped_ones(tmp_path):
     networks = pytest.importorskip("hstr_ros.networks")
-    tensors = {name: x.numpy() for name, x in networks.Lite(width).state_dict().items()}
-    old = {n: np.delete(x, 4, 1) if "evidence" in n else x for n, x in tensors.items()}
-    arrays = {f"tensor/{name}": x for name, x in old.items()}
-    np.savez(tmp_path / "old.npz", header=header(format=1, settings={"width": width}), **arrays)
-    pictures = []
-    for backend in "onnxruntime", "torch":
-        fuser = Fuser(weights=tmp_path / "old.npz", backend=backend)
-        fuser.add_reference(TRUTHS[0], 0, homography=ALIGNED)
-        frame = fuser.fuse(LOWS[1], 1 / 30)
-        assert frame.fused
-        pictures.append(frame.image)
-    assert psnr(*pictures) > 45
-    for name, x in fuser.backend.weights.tensors.items():
-        assert np.array_equal(np.delete(x, 4, 1) if "evidence" in name else x, old[name])
+    tensors = {name: x.numpy() for name, x in networks.Lite(8).state_dict().items()}
+    narrow = replace(weights_of("lite"), settings={"width": 8}, tensors=tensors)
+    check_old_format(narrow, 1, tmp_path / "old.npz")

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import ctypes
-import importlib
+from functools import partial
+from importlib import import_module
+from typing import Callable
 
 from hstr_ros.backends.base import Backend
 from hstr_ros.core.weights import FOREIGN, Weights
 from hstr_ros.errors import HstrError
 
-# In the order that "auto" tries them: the module, its class, and how to get what it imports.
+# In the order that "auto" tries them, with how to get what each imports.
 BACKENDS = {
-    "tensorrt": ("TensorRT", "install PyTorch, TensorRT and torch2trt, as in docs/jetson.md"),
-    "cuda": ("Cuda", "install PyTorch with CUDA, as in docs/jetson.md"),
-    "openvino": ("OpenVino", "pip install openvino"),
-    "onnxruntime": ("OnnxRuntime", "pip install onnxruntime"),
-    "torch": ("Torch", "pip install torch"),
+    "tensorrt": "install PyTorch, TensorRT and torch2trt, as in docs/jetson.md",
+    "cuda": "install PyTorch with CUDA, as in docs/jetson.md",
+    "openvino": "pip install openvino",
+    "onnxruntime": "pip install onnxruntime",
+    "torch": "pip install torch",
 }
 ON_GPU = "tensorrt", "cuda"
 
@@ -26,17 +28,23 @@ def open_backend(name: str, weights: Weights) -> Backend:
         return _fastest(weights)
     if name not in BACKENDS:
         raise HstrError(f"there is no backend {name!r}: use auto, {', '.join(BACKENDS)}")
-    (kind, remedy), home = BACKENDS[name], name
     if weights.model == FOREIGN and name in ("cuda", "torch"):
         raise HstrError(f"the {name} backend runs no ONNX files: use auto")
-    if weights.model == FOREIGN and name == "tensorrt":
-        kind, home = "ForeignTensorRT", "tensorrt.foreign"
     try:
-        module = importlib.import_module(f"{__name__}.{home}")
+        start = _constructor(name, weights)
     except (ImportError, OSError) as error:  # PyTorch raises OSError for a missing library
-        raise HstrError(f"the {name} backend cannot start ({error}): {remedy}") from None
-    backend: Backend = getattr(module, kind)(weights)
-    return backend
+        raise HstrError(f"the {name} backend cannot start ({error}): {BACKENDS[name]}") from None
+    return start(weights)
+
+
+def _constructor(name: str, weights: Weights) -> Callable[[Weights], Backend]:
+    """Import only the runtime that is asked for: each is large, and most are optional."""
+    if name in ("cuda", "torch"):
+        return partial(import_module(f"{__name__}.torch").Torch, on_gpu=name == "cuda")
+    if name == "tensorrt" and weights.model == FOREIGN:
+        return import_module(f"{__name__}.tensorrt.user_model").UserModelTensorRT
+    kind = {"tensorrt": "TensorRT", "openvino": "OpenVino", "onnxruntime": "OnnxRuntime"}[name]
+    return getattr(import_module(f"{__name__}.{name}"), kind)
 
 
 def _fastest(weights: Weights) -> Backend:

@@ -13,14 +13,14 @@ from hstr_ros.core.weights import Weights
 class Backend(ABC):
     """The constructor raises HstrError, with the remedy, where this computer cannot run it."""
 
-    name: str  # by which it is opened
+    name: str  # as `open_backend` takes it
     note: str  # what is running the graphs, for the log
-    named = True  # by the user, so it must fail rather than settle for something slower
-    live = False  # so it takes up a faster program when that is ready, and does not wait for it
+    named = True  # the user chose it, so it must fail rather than fall back on something slower
+    live = False  # frames must not wait while a graph is compiled
     on_gpu = False
-    streams = 1  # threads that may call `run` at once
+    streams = 1  # inference streams: how many threads may call `run` at once
     whole_frames = False  # it is faster on a whole frame than on its tiles
-    unready = False  # while something slower stands in for an engine
+    unready = False  # a TensorRT engine is missing, and something slower runs its graph
 
     def __init__(self, weights: Weights) -> None:
         self.weights = weights
@@ -29,7 +29,7 @@ class Backend(ABC):
         """Get ready for `graph`. If `concurrent`, `streams` threads will run it at once."""
 
     def is_ready(self, graph: str, sizes: Mapping[str, int]) -> bool:
-        """False if a live backend is still compiling for these axes. Asking starts that."""
+        """False if a live backend is still compiling for these sizes. Asking starts the compile."""
         return True
 
     @abstractmethod
@@ -37,6 +37,7 @@ class Backend(ABC):
         """Run a graph on NumPy arrays, and on outputs that were kept. Spare inputs are ignored.
 
         Returns new NumPy arrays or, with `keep`, values that stay on the backend's device.
+        A runtime's own failure is a RuntimeError or a MemoryError.
         """
 
     def fetch(self, kept: Any) -> np.ndarray:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import onnx
 
 from hstr_ros.backends.fixed_size import shape_of
-from hstr_ros.backends.precision import HALF
+from hstr_ros.core.precision import HALF
 
 # An AGX Xavier at full power, and the shares of each peak that are assumed to be within reach.
 XAVIER_HALF, XAVIER_FLOAT, XAVIER_BYTES = 0.3 * 11e12, 0.3 * 1.4e12, 0.6 * 136.5e9

@@ -1,4 +1,4 @@
-"""Graphs for one image size, with every sum on sizes already done."""
+"""Graphs for one image size, with all arithmetic on shapes folded into constants."""
 
 from __future__ import annotations
 
@@ -14,7 +14,8 @@ from hstr_ros.core.images import Size
 from hstr_ros.core.ports import size_for
 from hstr_ros.core.weights import Weights
 
-_SMALL = 64  # numbers. Folding may make a constant this large, or as large as what it is made of.
+# A folded constant may have this many elements, or as many as its inputs. So none is frame-sized.
+_SMALL = 64
 
 
 def shape_of(value: onnx.ValueInfoProto) -> tuple[int, ...]:
@@ -26,10 +27,7 @@ def fixed_graphs(
 ) -> dict[str, onnx.ModelProto]:
     """A model's graphs at one scale."""
     width, height = low_size
-    axes = {}
-    # References are numbered where a graph takes two.
-    for side in "", "0", "1":
-        axes[f"reference_width{side}"], axes[f"reference_height{side}"] = reference_size
+    axes = dict(zip(("reference_width", "reference_height"), reference_size))
     axes.update(output_width=scale * width, output_height=scale * height)
     graphs = {}
     made: dict[str, tuple[int, ...]] = {}

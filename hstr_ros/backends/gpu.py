@@ -1,4 +1,4 @@
-"""The GPU, and the crossings to it and back.
+"""The GPU, and copies to and from it.
 
 Pinned buffers come from PyTorch's pool, which hands one out again once its last copy has ended.
 """
@@ -8,7 +8,6 @@ from __future__ import annotations
 from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any, Iterator, Mapping
-from weakref import WeakValueDictionary
 
 import numpy as np
 import torch
@@ -18,9 +17,6 @@ from hstr_ros.errors import HstrError
 
 DEVICE = torch.device("cuda", 0)  # CUDA_VISIBLE_DEVICES chooses which GPU that is
 ALIGNMENT = 256  # bytes; TensorRT demands it of every tensor
-MAX_LENT = 8  # a caller that keeps every frame must not pin all memory
-
-_lent: WeakValueDictionary[int, np.ndarray] = WeakValueDictionary()
 
 
 def name() -> str:
@@ -39,18 +35,19 @@ def name() -> str:
 
 @lru_cache(maxsize=None)
 def stream() -> Any:
-    """One for all backends, so that they can share kept tensors. The default one would stall."""
+    """Shared, so that backends can pass tensors. CUDA's default stream waits for all others."""
     return torch.cuda.Stream(DEVICE)
 
 
 @contextmanager
 def working() -> Iterator[None]:
+    """The context for all work on the GPU."""
     try:
         # The caller's own autocast must not reach coordinates.
         with torch.cuda.stream(stream()), torch.autocast(DEVICE.type, enabled=False):
             yield
     except torch.cuda.OutOfMemoryError:
-        raise HstrError("the GPU is out of memory: use smaller frames, or free some") from None
+        raise MemoryError("the GPU is out of memory: use smaller frames, or free some") from None
 
 
 def upload(arrays: Mapping[str, np.ndarray]) -> dict[str, Tensor]:
@@ -70,7 +67,7 @@ def upload(arrays: Mapping[str, np.ndarray]) -> dict[str, Tensor]:
 
 
 def download(tensors: Mapping[str, Tensor]) -> dict[str, np.ndarray]:
-    """Wait once for all. The arrays are the pinned buffers themselves, so the CPU copies none."""
+    """Wait once for all. The arrays are pinned buffers: copy any that is to be kept for long."""
     pinned = {
         key: torch.empty(x.shape, dtype=x.dtype, pin_memory=True).copy_(x, non_blocking=True)
         for key, x in tensors.items()
@@ -78,11 +75,4 @@ def download(tensors: Mapping[str, Tensor]) -> dict[str, np.ndarray]:
     arrived = torch.cuda.Event(blocking=True)  # sleeps, where a stream would spin on a core
     arrived.record(stream())
     arrived.synchronize()
-    return {key: _lend(buffer.numpy()) for key, buffer in pinned.items()}
-
-
-def _lend(array: np.ndarray) -> np.ndarray:
-    if len(_lent) >= MAX_LENT:
-        return array.copy()
-    _lent[id(array)] = array
-    return array
+    return {key: buffer.numpy() for key, buffer in pinned.items()}

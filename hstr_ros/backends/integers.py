@@ -21,14 +21,14 @@ def use_integers(model: onnx.ModelProto, ranges: Mapping[str, np.ndarray]) -> bo
         if node.op_type == "Conv" and node.input[1] in kernels:
             kernel = numpy_helper.to_array(kernels[node.input[1]])
             kind = np.uint8 if node.input[0] in positive else np.int8
-            for added in reversed(_feed(graph, node, kernel, ranges[node.input[1]], kind)):
+            for added in reversed(_quantize(graph, node, kernel, ranges[node.input[1]], kind)):
                 graph.node.insert(index, added)
             changed = True
     return changed
 
 
-def _feed(
-    graph: onnx.GraphProto, node: onnx.NodeProto, kernel: np.ndarray, reach: np.ndarray, kind: Any
+def _quantize(
+    graph: onnx.GraphProto, node: onnx.NodeProto, kernel: np.ndarray, peaks: np.ndarray, kind: Any
 ) -> list[onnx.NodeProto]:
     """The operators that give `node` its rounded input and kernel."""
     nodes: list[onnx.NodeProto] = []
@@ -42,8 +42,8 @@ def _feed(
         nodes.append(helper.make_node(operator, inputs, [f"{prefix}/{len(nodes)}"], **attributes))
         return nodes[-1].output[0]
 
-    # Each channel has a step of its own, which goes into the kernel.
-    steps = (reach / np.iinfo(kind).max).astype(np.float32)[:, None, None]
+    # Each input channel has its own quantization step, which is multiplied into the kernel.
+    steps = (peaks / np.iinfo(kind).max).astype(np.float32)[:, None, None]
     unit = constant("one", np.float32(1)), constant("zero", kind(0))
     scaled = apply("Mul", node.input[0], constant("scale", 1 / steps[None]))
     node.input[0] = apply("DequantizeLinear", apply("QuantizeLinear", scaled, *unit), *unit)
@@ -55,7 +55,7 @@ def _feed(
 
 
 def _round(kernel: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Whole numbers, and each output's unit.
+    """The kernel as 8-bit integers, and the scale of each output channel.
 
     Each tap passes its error on to the next. Neighbouring pixels are alike, so the errors cancel.
     """

@@ -24,10 +24,11 @@ class OpenVino(Backend):
 
     def __init__(self, weights: Weights) -> None:
         super().__init__(weights)
-        self._half = HAS_BFLOAT16 and weights.model != FOREIGN  # none of its operators is marked
+        # A user's ONNX model does not mark the operators that bear half precision.
+        self._half = HAS_BFLOAT16 and weights.model != FOREIGN
         self._concurrent: set[str] = set()
         self._axes: dict[str, dict[str, tuple[str, int]]] = {}  # where to read each fixed size
-        self._general: dict[str, Program] = {}
+        self._general: dict[str, Program] = {}  # for any size
         self._fixed: dict[str, tuple[dict[str, int], Future[Program]]] = {}  # for the last sizes
         self._compiler, self._lock = ThreadPoolExecutor(1), threading.Lock()
         kind = "8-bit" if weights.ranges else "bfloat16"
@@ -40,7 +41,7 @@ class OpenVino(Backend):
             self._general[graph] = self._compile(graph, {})
 
     def is_ready(self, graph: str, sizes: Mapping[str, int]) -> bool:
-        fixed = self._order(graph, {axis: sizes[axis] for axis in self._axes_of(graph)})
+        fixed = self._fixed_program(graph, {axis: sizes[axis] for axis in self._axes_of(graph)})
         return fixed.done() or not self.live
 
     def run(self, graph: str, inputs: Mapping[str, Any], keep: bool = False) -> dict[str, Any]:
@@ -55,17 +56,16 @@ class OpenVino(Backend):
         """The one for these sizes, unless it failed to compile or a live caller must not wait."""
         sizes = {axis: inputs[name].shape[n] for axis, (name, n) in self._axes_of(graph).items()}
         if sizes:
-            fixed = self._order(graph, sizes)
+            fixed = self._fixed_program(graph, sizes)
             if (fixed.done() or not self.live) and not fixed.exception():
-                self._general.pop(
-                    graph, None
-                )  # it keeps buffers and code for every size it has met
+                self._general.pop(graph, None)  # it holds buffers for every size that it has met
                 return fixed.result()
         if graph not in self._general:
             self._general[graph] = self._compile(graph, {})
         return self._general[graph]
 
-    def _order(self, graph: str, sizes: dict[str, int]) -> Future[Program]:
+    def _fixed_program(self, graph: str, sizes: dict[str, int]) -> Future[Program]:
+        """Start to compile for these sizes, unless they are the graph's last ones."""
         known, fixed = self._fixed.get(graph, ({}, Future()))
         if known != sizes:
             fixed.cancel()
@@ -90,9 +90,9 @@ class OpenVino(Backend):
                 if axis.dim_param in sizes:
                     axis.dim_value = sizes[axis.dim_param]
         # A processor with bfloat16 has VNNI too. Without that, 8-bit sums can overflow.
-        whole = self._half and use_integers(model, self.weights.ranges)
+        in_8_bits = self._half and use_integers(model, self.weights.ranges)
         concurrent = graph in self._concurrent
-        program = Program(model, self._half and not whole, CORES if concurrent else 1)
+        program = Program(model, self._half and not in_8_bits, CORES if concurrent else 1)
         if concurrent and sizes and not self.live and program.compiled not in _LATEST:
             _LATEST.append(program.compiled)
         return program

@@ -13,9 +13,9 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from hstr_ros.backends.precision import split_by_precision
+from hstr_ros.backends.split import split_by_precision
 
-# OpenVINO's converter reports home when imported, and older releases ignore the opt-out.
+# OpenVINO's converter sends telemetry when imported, and older releases ignore the opt-out.
 os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
 _CONVERTER = "openvino.tools.ovc"
 sys.modules.setdefault(_CONVERTER, None)  # type: ignore[arg-type]
@@ -53,29 +53,29 @@ def _compile(model: bytes, shapes: Mapping[int, Any], half: bool, streams: int) 
     return _CORE.compile_model(source, "CPU", config)
 
 
-class Stage(NamedTuple):
-    copies: list[Any]  # one for each stream
+class CompiledPart(NamedTuple):
+    copies: list[Any]  # one for each inference stream
     inputs: list[str]
     outputs: list[str]
 
 
 class Compiled:
-    """Each precision is compiled apart: within one, OpenVINO lets bfloat16 spread."""
+    """A graph in parts of one precision each, or OpenVINO would use bfloat16 for coordinates."""
 
     def __init__(self, model: Any, half: bool, streams: int) -> None:
-        self.stages = []
+        self.parts = []
         shapes: dict[str, Any] = {}
         for part, in_half in split_by_precision(model) if half else [(model, False)]:
             inputs, outputs = ([p.name for p in x] for x in (part.graph.input, part.graph.output))
             # ONNX loses track of sizes, and OpenVINO optimizes far less without them.
             known = {number: shapes[name] for number, name in enumerate(inputs) if name in shapes}
             build = partial(_compile, part.SerializeToString(), known, in_half, streams)
-            # A copy for each stream: OpenVINO's own would hand every run to a thread and back.
+            # A copy for each stream: OpenVINO's own streams would cost two thread switches a run.
             with ThreadPoolExecutor(streams) as pool:
                 others = [pool.submit(build) for _ in range(1, streams)]
                 copies = [build(), *(other.result() for other in others)]
             shapes.update(zip(outputs, (port.partial_shape for port in copies[0].outputs)))
-            self.stages.append(Stage(copies, inputs, outputs))
+            self.parts.append(CompiledPart(copies, inputs, outputs))
 
 
 class Program:
@@ -87,15 +87,15 @@ class Program:
         self.compiled = _IN_USE[key] = _IN_USE.get(key) or Compiled(model, half, streams)
         self._free: SimpleQueue[list[Any]] = SimpleQueue()
         for number in range(streams):
-            self._free.put([x.copies[number].create_infer_request() for x in self.compiled.stages])
+            self._free.put([x.copies[number].create_infer_request() for x in self.compiled.parts])
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         values, requests = dict(inputs), self._free.get()
         try:
-            for stage, request in zip(self.compiled.stages, requests):
-                given = {number: values[name] for number, name in enumerate(stage.inputs)}
+            for part, request in zip(self.compiled.parts, requests):
+                given = {number: values[name] for number, name in enumerate(part.inputs)}
                 made = request.infer(given, share_inputs=True, share_outputs=True)
-                values.update(zip(stage.outputs, made.values()))
+                values.update(zip(part.outputs, made.values()))
             return {name: values[name].copy() for name in self._outputs}
         finally:
             self._free.put(requests)

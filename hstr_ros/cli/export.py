@@ -33,7 +33,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="WxH",
         help="the output's size (default: 672x380), or a detector's input (default: its own)",
     )
-    add("--reference-size", type=options.size, metavar="WxH", help="(default: the output's)")
+    add(
+        "--reference-size",
+        type=options.size,
+        metavar="WxH",
+        help="for hstrnet and lite-large, whose graphs warp a reference (default: the output's)",
+    )
     options.add_scale_option(parser)
     add(
         "--engine",
@@ -119,13 +124,13 @@ def _build(weights: Weights, graphs: Iterable[str], low_size: Size) -> dict[str,
 
     backend = cast("TensorRT", open_backend("tensorrt", weights))
     plans = {}
-    for graph in filter(backend.uses_engine, graphs):
-        order = backend.order(graph, size_for(graph, low_size))
-        if not order.engine:
-            print(f"Building {order.recipe}, which takes minutes", flush=True)
-        order.wait()
-        plan = order.recipe.read()
-        if order.failure or plan is None:
-            raise HstrError(f"{order.failure or 'an engine left the cache'}: use backend cuda")
+    for graph in graphs:
+        job = backend.build_job(graph, size_for(graph, low_size))
+        if not job.engine:
+            print(f"Building {job.spec}, which takes minutes", flush=True)
+        job.wait()
+        plan = job.spec.read()
+        if job.failure or plan is None:
+            raise HstrError(f"{job.failure or 'an engine left the cache'}: use backend cuda")
         plans[graph] = plan
     return plans

@@ -9,12 +9,13 @@ import signal
 import sys
 from contextlib import suppress
 from pathlib import Path
+from typing import Mapping
 
 import numpy as np
 
 from hstr_ros.backends import gpu, open_backend
-from hstr_ros.backends.tensorrt import foreign
-from hstr_ros.backends.tensorrt.cache import Recipe
+from hstr_ros.backends.tensorrt import user_model
+from hstr_ros.backends.tensorrt.cache import EngineSpec
 from hstr_ros.backends.tensorrt.convert import WORKSPACE, convert
 from hstr_ros.backends.tensorrt.engine import Engine
 from hstr_ros.backends.torch import Torch
@@ -22,49 +23,50 @@ from hstr_ros.errors import HstrError
 from hstr_ros.fusion.rehearsal import rehearse
 
 PR_SET_PDEATHSIG = 1  # from linux/prctl.h
-# The RMS error allowed, as shares of an output's spread and of its size: about one grey level.
-_OF_SPREAD, _OF_SIZE = 0.01, 0.004
+# The RMS error allowed, as shares of an output's deviation and its RMS: about one grey level.
+_OF_DEVIATION, _OF_RMS = 0.01, 0.004
 
 
-def build(recipe: Recipe) -> None:
-    if isinstance(recipe, foreign.ForeignRecipe):
+def build(spec: EngineSpec) -> None:
+    if isinstance(spec, user_model.UserEngineSpec):
         try:
-            _build_foreign(recipe, half=True)
-        except HstrError:  # we cannot tell which of its layers bear half precision
-            _build_foreign(recipe, half=False)
+            _build_user_model(spec, half=True)
+        except (HstrError, RuntimeError):  # some of its layers may not bear half precision
+            _build_user_model(spec, half=False)
         return
-    example, *trials = rehearse(recipe.weights, "cuda", recipe.graph, recipe.low_size)
-    source = Torch(recipe.weights)
-    plan = convert(source.graphs[recipe.graph], example, recipe.reference_sides)
+    example, *trials = rehearse(spec.weights, "cuda", spec.graph, spec.low_size)
+    source = Torch(spec.weights)
+    plan = convert(source.graphs[spec.graph], example, spec.reference_sides)
     engine = Engine(plan)
     for inputs in trials:
-        with gpu.working():
-            outputs = gpu.download(engine.run(gpu.upload(inputs)))
-        for name, expected in source.run(recipe.graph, inputs).items():
+        outputs = _run(engine, inputs)
+        for name, expected in source.run(spec.graph, inputs).items():
             compare(name, outputs.get(name, np.empty(0)), expected)
-    recipe.write(plan)
+    spec.write(plan)
 
 
-def _build_foreign(recipe: foreign.ForeignRecipe, half: bool) -> None:
-    plan = foreign.convert(recipe, half, WORKSPACE)
-    engine = Engine(plan)
-    with gpu.working():
-        outputs = gpu.download(engine.run(gpu.upload(recipe.example)))
-    source = open_backend(foreign.ON_CPU, recipe.weights)
-    for name, expected in source.run(recipe.graph, recipe.example).items():
+def _build_user_model(spec: user_model.UserEngineSpec, half: bool) -> None:
+    plan = user_model.convert(spec, half, WORKSPACE)
+    outputs = _run(Engine(plan), spec.example)
+    source = open_backend(user_model.ON_CPU, spec.weights)
+    for name, expected in source.run(spec.graph, spec.example).items():
         compare(name, outputs[name], expected)
-        compare(name, outputs[name].clip(0, 1), expected.clip(0, 1))  # scores, beside large boxes
-    recipe.write(plan)
+        # Again from 0 to 1, or large box coordinates would hide an error in the scores.
+        compare(name, outputs[name].clip(0, 1), expected.clip(0, 1))
+    spec.write(plan)
+
+
+def _run(engine: Engine, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    with gpu.working():
+        return gpu.download(engine.run(gpu.upload(inputs)))
 
 
 def compare(name: str, output: np.ndarray, expected: np.ndarray) -> None:
     if output.shape != expected.shape:
         raise HstrError(f"refused, as its {name} has shape {output.shape}, not {expected.shape}")
     expected = expected.astype(np.float32)
-    error, allowed = (
-        _rms(output - expected),
-        _OF_SPREAD * expected.std() + _OF_SIZE * _rms(expected),
-    )
+    error = _rms(output - expected)
+    allowed = _OF_DEVIATION * expected.std() + _OF_RMS * _rms(expected)
     if not error <= allowed:  # NaN fails too
         raise HstrError(
             f"refused, as its {name} differs from the source model's by {error:.3g}, "
@@ -76,8 +78,8 @@ def _rms(values: np.ndarray) -> float:
     return float(np.sqrt(np.mean(np.square(values))))
 
 
-def _serve(parent: int) -> None:
-    """End with the parent, however that ends, and yield the CPU and the memory to it."""
+def _yield_to(parent: int) -> None:
+    """End when the parent ends, run at a lower priority, and be killed first if memory runs out."""
     ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
     if os.getppid() != parent:
         sys.exit("its parent has gone")
@@ -87,8 +89,8 @@ def _serve(parent: int) -> None:
 
 
 if __name__ == "__main__":
-    _serve(int(sys.argv[1]))
+    _yield_to(int(sys.argv[1]))
     try:
         build(pickle.load(sys.stdin.buffer))  # from the parent's pipe, never from a file
-    except HstrError as refusal:
+    except (HstrError, MemoryError) as refusal:
         sys.exit(str(refusal))

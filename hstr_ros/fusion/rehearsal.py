@@ -1,4 +1,4 @@
-"""Inputs for a model's graphs such as a flight would give, for tracing and checking engines.
+"""Realistic inputs for a model's graphs, from a generated scene, for tracing and checking engines.
 
 Random numbers would not do: a network takes no detail from a reference that does not match, so a
 wrong warp would go unseen.
@@ -43,7 +43,7 @@ def rehearse(
                 for index in arrived:
                     fuser.add_reference(references[index], index / 30, homography=homography)
                 fuser.fuse(lows[low], low / 30)
-        if not found():  # and one with a sharper camera within a softer one
+        if not found():  # geometry's last graph needs a narrow, sharp camera within a wide one
             height, width = references[4].shape[:2]
             narrow = references[4][: 2 * height // 3 + 1, : 2 * width // 3 + 1]
             fuser.reset()
@@ -61,8 +61,8 @@ def pan(
 ) -> tuple[list[np.ndarray], list[np.ndarray], np.ndarray]:
     """A slow pan over sharp ground: five low frames, their references, and the homography."""
     width, height = scale * low_size[0], scale * low_size[1]
-    margin = max(width, height) // 10 + 8
-    ground = _ground((width + 2 * margin, height + 2 * margin), seed)
+    margin, y = width // 10 + 8, height // 10 + 8  # room for the pan, and for a wider reference
+    ground = _ground((width + 2 * margin, height + 2 * y), seed)
     columns, rows = max(1, round(share * width)), max(1, round(share * height))
     left, top = (width - columns) // 2, (height - rows) // 2
     homography = resize_matrix((width, height), low_size) @ translation(left, top)
@@ -70,8 +70,8 @@ def pan(
         homography = homography @ [[0, -1, columns - 1], [1, 0, 0], [0, 0, 1]]
     lows, references = [], []
     for x in range(margin - 2, margin + 3):
-        lows.append(bicubic(ground[margin : margin + height, x : x + width], low_size))
-        reference = ground[margin + top : margin + top + rows, x + left : x + left + columns]
+        lows.append(bicubic(ground[y : y + height, x : x + width], low_size))
+        reference = ground[y + top : y + top + rows, x + left : x + left + columns]
         references.append(np.rot90(reference, turned))
     return lows, references, homography
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import inspect
 import io
 import warnings
-from string import digits
 from typing import Any, Callable, Mapping, Sequence, Tuple, Union
 
 import onnx
@@ -13,19 +12,13 @@ import torch
 from torch import Tensor, nn
 from torch.onnx import export
 
-from hstr_ros.backends.precision import HALF, within
+from hstr_ros.core.precision import HALF, within
 from hstr_ros.core.weights import Weights
 
 OPSET = 16
 # An input's type and shape. A name stands for a size that varies, and is traced at EXAMPLE_SIZES.
 Input = Tuple[torch.dtype, Tuple[Union[int, str], ...]]
 EXAMPLE_SIZES = {"height": 19, "width": 26, "reference_height": 70, "reference_width": 90}
-
-
-def apart(kind: Input, side: int) -> Input:
-    """The same input for one of several references, which may differ in size."""
-    dtype, shape = kind
-    return dtype, tuple(f"{n}{side}" if str(n).startswith("reference") else n for n in shape)
 
 
 def trace(module: nn.Module, inputs: Any, **options: Any) -> onnx.ModelProto:
@@ -76,7 +69,7 @@ class Graph(nn.Module):
         device = next(self.parameters()).device
         examples, axes = [], {}
         for name, (dtype, shape) in self.inputs.items():
-            sizes = [self.sizes[n.rstrip(digits)] if isinstance(n, str) else n for n in shape]
+            sizes = [self.sizes[n] if isinstance(n, str) else n for n in shape]
             examples.append(torch.ones(sizes, dtype=dtype, device=device))
             axes[name] = {axis: n for axis, n in enumerate(shape) if isinstance(n, str)}
         model = trace(

@@ -1,6 +1,6 @@
 """HSTR-Net as the backends run it: 8-bit N x H x W x 3 in and out, with all full-size work inside.
 
-    prepare_xS   once for each reference: lay it over the output, and encode it
+    prepare_xS   once for each reference: warp it onto the output, and encode it
     fuse_xS      for each low frame: enlarge it, and run the rest of the network
     mix_xS       blend two outputs, by a weight at the low frame's size
 
@@ -61,9 +61,11 @@ def prepare(
     points, h = pixel_grid(low), homography[..., None, None]
     mapped = h[:, :, 0] * points[:, :1] + h[:, :, 1] * points[:, 1:] + h[:, :, 2]
     grid = (mapped[:, :2] / mapped[:, 2:].clamp(min=1e-3)).clamp(-4, 4)
-    laid = F.grid_sample(planes(image), grid.permute(0, 2, 3, 1), "bicubic", "border", False)
+    warped = F.grid_sample(planes(image), grid.permute(0, 2, 3, 1), "bicubic", "border", False)
     inside = torch.maximum(grid[:, :1].abs(), grid[:, 1:].abs()) < 1
-    frames = [torch.where(inside, laid.clamp(0, 255), low)] + [low] * (network.variant == "interp")
+    frames = [torch.where(inside, warped.clamp(0, 255), low)] + [low] * (
+        network.variant == "interp"
+    )
     encoded = [network.encode(frame / 255) for frame in frames]
     return [x for each in encoded for x in (each.frame, *each.levels, *each.described)]
 

@@ -32,7 +32,7 @@ def crop_to(x: Tensor, height: int, width: int, round_up: bool = False) -> Tenso
     return x[:, :, top : top + height, left : left + width]
 
 
-class Block(nn.Module):
+class AttentionBlock(nn.Module):
     def __init__(self, width: int, shift: int = 0, merges: bool = False) -> None:
         super().__init__()
         self.width, self.shift = width, shift
@@ -83,12 +83,12 @@ class Matching(nn.Module):
         self.embed = nn.Sequential(nn.Conv2d(3, fine, 4, 4), nn.PReLU(fine))
         self.blocks: Any = nn.ModuleList(
             [
-                Block(fine),
-                Block(fine),
-                Block(fine, shift=2, merges=True),
-                Block(middle, shift=2),
-                Block(middle, merges=True),
-                Block(coarse),
+                AttentionBlock(fine),
+                AttentionBlock(fine),
+                AttentionBlock(fine, shift=2, merges=True),
+                AttentionBlock(middle, shift=2),
+                AttentionBlock(middle, merges=True),
+                AttentionBlock(coarse),
             ]
         )
 

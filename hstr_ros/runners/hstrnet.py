@@ -21,14 +21,14 @@ from hstr_ros.runners.base import FrameInputs, Result, Runner, run_graph
 from hstr_ros.runners.overlap import feather, find_overlap
 from hstr_ros.runners.reference import AlignedReference, ReferencePixels
 
-_ALIGNED = 0.5  # low pixels; the network's flow takes up less, and nothing is lost to resampling
+_ALIGNED = 0.5  # low pixels; a reference this well aligned is not warped, which would blur it
 _SAME_VIEW = 0.7  # the share of two references' joint view that both must see
 _WORTH_A_RUN = 0.05  # the share of the frame that a second reference must add
 _MOST_STEPS = 256  # frames from one reference to the next
 
 
 @dataclass(eq=False)
-class Source:
+class Neighbour:
     """What a low frame can be fused with: a reference, or the result for another low frame."""
 
     image: Any  # a batch of one; a result's stays on the backend's device
@@ -36,11 +36,11 @@ class Source:
     low: np.ndarray  # the low frame of the same moment
     view: np.ndarray  # the same, in grey
     inside: np.ndarray  # at the low frame's size: 1 where it holds a reference's detail
-    alike: Any = None  # of a result: true where its source matched. A reference has none.
-    tensors: dict[str, Any] | None = None
+    alike: Any = None  # for a result, true where its source matched. None for a reference.
+    tensors: dict[str, Any] | None = None  # what the `prepare` graph made of it
 
 
-Later = Callable[[], Optional[Source]]  # a result that is computed when asked for
+Later = Callable[[], Optional[Neighbour]]  # a result that is computed when asked for
 
 
 class HstrNetRunner(Runner):
@@ -52,10 +52,10 @@ class HstrNetRunner(Runner):
         """`scheme` is `fusion.hstrnet_schemes.fuse_gap`."""
         super().__init__(backend, scale)
         self._fallback, self._scheme, self._flow = fallback, scheme, Flow()
-        self._sources: WeakKeyDictionary[ReferencePixels, Source] = WeakKeyDictionary()
+        self._sources: WeakKeyDictionary[ReferencePixels, Neighbour] = WeakKeyDictionary()
         self._interp = backend.weights.settings.get("variant") == "interp"
-        self._gap: tuple[Source, ...] = ()
-        self._results: dict[tuple[float, Source], Source] = {}  # within that gap
+        self._gap: tuple[Neighbour, ...] = ()
+        self._results: dict[tuple[float, Neighbour], Neighbour] = {}  # within that gap
         for graph in "prepare", "fuse", "mix":
             backend.warm(f"{graph}_x{scale}")
 
@@ -73,7 +73,7 @@ class HstrNetRunner(Runner):
         alike = np.any([layer.alike for layer in layers], axis=0)
         return Result(self.backend.fetch(under)[0], alike.astype(np.float32))
 
-    def _layers(self, inputs: FrameInputs) -> list[Source]:
+    def _layers(self, inputs: FrameInputs) -> list[Neighbour]:
         """The network's results for the low frame, topmost first."""
         low, sides = inputs[:2]
         sources = [self._source(side, low) for side in sides]
@@ -84,14 +84,15 @@ class HstrNetRunner(Runner):
                 result = self._between(inputs, before, after)
                 if result:
                     return [result]
-        layers: list[Source] = []
+        # The two sides have different views, or one does not match: each fills in its own part.
+        layers: list[Neighbour] = []
         for source in sources:
             if not layers or np.mean(source.inside > layers[0].inside) > _WORTH_A_RUN:
                 layers += filter(None, [self._step(low, source)])
         return layers
 
-    def _source(self, side: AlignedReference, low: CameraFrame) -> Source:
-        """A reference as the network takes it, kept for as long as its placement holds."""
+    def _source(self, side: AlignedReference, low: CameraFrame) -> Neighbour:
+        """A reference as the network takes it, kept until its homography changes."""
         size, low_size = size_of(side.pixels.sharp), size_of(low.image)
         to_low, to_grid = resize_matrix(size, low_size), side.to_grid[0]
         if separation(side.to_low, to_low, size) < _ALIGNED:
@@ -112,13 +113,13 @@ class HstrNetRunner(Runner):
                     borderMode=cv2.BORDER_TRANSPARENT,
                 )
             inside = footprint(size, to_low, low_size, side.pixels.provenance)
-            source = Source(side.pixels.sharp[None], homography, own, side.view, inside)
+            source = Neighbour(side.pixels.sharp[None], homography, own, side.view, inside)
             self._sources[side.pixels] = source
         return source
 
     def _between(
         self, inputs: FrameInputs, before: AlignedReference, after: AlignedReference
-    ) -> Source | None:
+    ) -> Neighbour | None:
         """The result for a frame with a reference on each side."""
         low, first, last = inputs.low, self._sources[before.pixels], self._sources[after.pixels]
         if self._interp:
@@ -126,9 +127,9 @@ class HstrNetRunner(Runner):
         if self._gap != (first, last):
             self._gap, self._results = (first, last), {}
 
-        # The scheme only lays out the work. What this frame needs is then computed, once a gap.
+        # The scheme gets lazy results, so that only those that this frame needs are computed.
         def plan(frame: CameraFrame | None, reference: Later) -> Later:
-            return reference if frame is None else lambda: self._link(frame, reference())
+            return reference if frame is None else lambda: self._cached_step(frame, reference())
 
         def mean(early: Later, late: Later) -> Later:
             return lambda: self._mean(early(), late())
@@ -137,7 +138,8 @@ class HstrNetRunner(Runner):
         frames = _slots([f for f in known if f.image.shape == low.image.shape], low, before, after)
         return self._scheme(plan, frames, lambda: first, lambda: last, mean)[frames.index(low)]()
 
-    def _link(self, low: CameraFrame, source: Source | None) -> Source | None:
+    def _cached_step(self, low: CameraFrame, source: Neighbour | None) -> Neighbour | None:
+        """`_step`, remembered for the other frames between the same two references."""
         if source is None:
             return None
         result = self._results.get((low.stamp, source))
@@ -147,7 +149,7 @@ class HstrNetRunner(Runner):
                 self._results[low.stamp, source] = result
         return result
 
-    def _step(self, low: CameraFrame, *sources: Source) -> Source | None:
+    def _step(self, low: CameraFrame, *sources: Neighbour) -> Neighbour | None:
         """Run the network on those of `sources` that match `low`. None if none does."""
         found = [(s, find_overlap(low.grey, s.view, s.inside, self._flow)) for s in sources]
         matched = [(source, overlap) for source, overlap in found if overlap]
@@ -161,9 +163,9 @@ class HstrNetRunner(Runner):
         image = outputs["fused"]
         inside, alike = max((overlap for _, overlap in matched), key=lambda o: o.alike.sum())
         unmoved = to_unit_square(size_of(image[0]))
-        return Source(image, unmoved, low.image, low.grey, inside, alike)
+        return Neighbour(image, unmoved, low.image, low.grey, inside, alike)
 
-    def _prepare(self, source: Source) -> dict[str, Any]:
+    def _prepare(self, source: Neighbour) -> dict[str, Any]:
         if source.tensors:
             return source.tensors
         homography = source.homography.astype(np.float32)
@@ -173,7 +175,7 @@ class HstrNetRunner(Runner):
             source.tensors = tensors
         return tensors
 
-    def _mean(self, first: Source | None, second: Source | None) -> Source | None:
+    def _mean(self, first: Neighbour | None, second: Neighbour | None) -> Neighbour | None:
         if not (first and second):
             return first or second
         image = self._mix(first.image, second.image, np.full(first.inside.shape, 0.5, np.float32))

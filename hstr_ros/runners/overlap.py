@@ -16,23 +16,23 @@ MIN_SCORE = 0.5  # of the match. HSTR-Net learned from true neighbours alone
 REACH = 16  # low pixels of motion, beyond which a match is of no use to the network
 
 
-class Overlap(NamedTuple):
+class MatchedArea(NamedTuple):
     inside: np.ndarray  # 8-bit, 1 where the reference reaches
     alike: np.ndarray  # true where it is inside, and looks the same in both
 
 
 def find_overlap(
     low: np.ndarray, view: np.ndarray, inside: np.ndarray, flow: Flow
-) -> Overlap | None:
-    """Carry `inside` from the grey `view` to the grey `low`. None if they show different things."""
-    # A rough flow can make any two pictures look alike.
+) -> MatchedArea | None:
+    """Warp the mask `inside` from `view` to `low`, both grey. None if they do not match."""
+    # Smoothed, since a flow that varies freely can make any two pictures look alike.
     motion = cv2.blur(flow(low, view), (15, 15))
     points = pixel_places(size_of(low)) + motion
     inside, match = sample(inside, points, cv2.INTER_NEAREST), Match(sample(view, points), low)
     near = (inside > 0) & (np.hypot(motion[..., 0], motion[..., 1]) <= REACH)
     if match.score(near) * np.count_nonzero(near) <= MIN_SCORE * np.count_nonzero(inside):
         return None
-    return Overlap(inside, near & match.alike)
+    return MatchedArea(inside, near & match.alike)
 
 
 def feather(inside: np.ndarray) -> np.ndarray:

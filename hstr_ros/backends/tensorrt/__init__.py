@@ -9,62 +9,58 @@ from typing import Mapping
 import tensorrt as trt
 from torch import Tensor
 
-from hstr_ros.backends.cuda import Cuda
-from hstr_ros.backends.tensorrt.cache import Recipe, fingerprint
-from hstr_ros.backends.tensorrt.order import Order
+from hstr_ros.backends import gpu
+from hstr_ros.backends.tensorrt.build_job import BuildJob
+from hstr_ros.backends.tensorrt.cache import EngineSpec, fingerprint
+from hstr_ros.backends.torch import Torch
 from hstr_ros.core.images import Size
 from hstr_ros.core.weights import Weights
 from hstr_ros.errors import HstrError
 
 
-class TensorRT(Cuda):
-    name = "tensorrt"
-
+class TensorRT(Torch):
     def __init__(self, weights: Weights) -> None:
         _check_software()
-        super().__init__(weights)
-        self.note = f"tensorrt {trt.__version__} on {self.gpu}, with FP16 engines from torch2trt"
-        self._news = ""  # the end of the note
-        self._fingerprint = fingerprint(weights, self.gpu)
-        self._orders: dict[str, Order] = {}  # for each graph, at the size that it last ran at
-        weakref.finalize(self, cancel_orders, self._orders)
+        super().__init__(weights, on_gpu=True)
+        self.name, device = "tensorrt", gpu.name()
+        self.note = f"tensorrt {trt.__version__} on {device}, with FP16 engines from torch2trt"
+        self._news = ""  # the end of the note, which tells of builds
+        self._fingerprint = fingerprint(weights, device)
+        self._jobs: dict[str, BuildJob] = {}  # for each graph, at the size that it last ran at
+        weakref.finalize(self, cancel_jobs, self._jobs)
 
-    def uses_engine(self, graph: str) -> bool:
-        """All but those that see no low frame: they do a few sums, once for each reference."""
-        return any("height" in shape for _, shape in self.graphs[graph].inputs.values())
-
-    def order(self, graph: str, low_size: Size) -> Order:
+    def build_job(self, graph: str, low_size: Size) -> BuildJob:
         """Load a graph's engine from the cache, or start to build it."""
-        order = self._orders.get(graph)
-        if order is None or order.recipe.low_size != low_size:
-            if order:
-                order.cancel()
-            recipe = Recipe(self.weights, graph, low_size, self._fingerprint)
-            order = self._orders[graph] = Order(recipe)
-        return order
+        job = self._jobs.get(graph)
+        if job is None or job.spec.low_size != low_size:
+            if job:
+                job.cancel()
+            spec = EngineSpec(self.weights, graph, low_size, self._fingerprint)
+            job = self._jobs[graph] = BuildJob(spec)
+        return job
+
+    order = build_job  # its former name
 
     def wait(self) -> None:
-        for order in self._orders.values():
-            order.wait()
+        for job in self._jobs.values():
+            job.wait()
         self._report()
 
     def _compute(self, graph: str, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        if not self.uses_engine(graph):
-            return super()._compute(graph, inputs)
         ports = self.graphs[graph].inputs
         axes = {a: n for name, x in inputs.items() for a, n in zip(ports[name][1], x.shape)}
-        order = self.order(graph, (axes["width"], axes["height"]))
+        job = self.build_job(graph, (axes["width"], axes["height"]))
         self._report()
-        if order.failure and self.named:
-            raise HstrError(f"{order.failure}: use backend cuda or auto")
-        if order.engine and order.recipe.admits(axes):
-            return order.engine.run(inputs)
+        if job.failure and self.named:
+            raise HstrError(f"{job.failure}: use backend cuda or auto")
+        if job.engine and job.spec.admits(axes):
+            return job.engine.run(inputs)
         return super()._compute(graph, inputs)
 
     def _report(self) -> None:
-        orders = self._orders.values()
-        news = [order.failure for order in orders if order.failure]
-        waiting = [str(order.recipe) for order in orders if not (order.engine or order.failure)]
+        jobs = self._jobs.values()
+        news = [job.failure for job in jobs if job.failure]
+        waiting = [str(job.spec) for job in jobs if not (job.engine or job.failure)]
         if waiting:
             news.append(f"building {' and '.join(waiting)}, which takes minutes")
         if waiting or (news and not self.named):
@@ -88,6 +84,6 @@ def _check_software() -> None:
             )
 
 
-def cancel_orders(orders: Mapping[str, Order]) -> None:
-    for order in orders.values():
-        order.cancel()
+def cancel_jobs(jobs: Mapping[str, BuildJob]) -> None:
+    for job in jobs.values():
+        job.cancel()

@@ -1,4 +1,4 @@
-"""What an engine is built from, and its file: a checksum, then TensorRT's plan."""
+"""An engine's specification, and its cached file: a checksum, then TensorRT's plan."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from hstr_ros.core.optics import CELL
 from hstr_ros.core.weights import Weights
 
 _CHECKSUM = 32  # bytes
-# A prepared reference spans at most 1.4 low views, at up to 1 / 0.85 of the output's density.
+# A prepared reference spans at most 1.4 low views, at up to 1 / 0.85 of the output's resolution.
 _REFERENCE_REACH = 1.7
 
 
@@ -36,12 +36,15 @@ def fingerprint(weights: Weights, gpu: str) -> str:
 
 
 def varies(axis: int | str) -> bool:
-    """Whether one engine takes many sizes along this axis of a graph's input."""
+    """Whether one engine takes many sizes along this axis.
+
+    Only a graph that warps a reference has such axes: hstrnet's `prepare`, lite-large's `locate`.
+    """
     return str(axis).startswith("reference")
 
 
 @dataclass(frozen=True)
-class Recipe:
+class EngineSpec:
     weights: Weights
     graph: str
     low_size: Size
@@ -85,5 +88,5 @@ class Recipe:
             temporary.replace(self.path)
 
     def _checksum(self, plan: bytes) -> bytes:
-        """With the name in it, another recipe's engine cannot pass for this one's."""
+        """With the name in it, another spec's engine cannot pass for this one's."""
         return hashlib.sha256(self.path.name.encode() + plan).digest()

@@ -7,8 +7,8 @@ PyTorch's default. So two of its calls are replaced while it runs, in the builde
 
 from __future__ import annotations
 
-from typing import Any, BinaryIO, Collection, Mapping
-from unittest.mock import patch
+from contextlib import contextmanager
+from typing import Any, BinaryIO, Collection, Iterator, Mapping
 
 import numpy as np
 import tensorrt as trt
@@ -18,9 +18,9 @@ from torch import Tensor, nn
 from torch2trt import torch2trt
 
 from hstr_ros.backends.fixed_size import fix_size
-from hstr_ros.backends.precision import within
 from hstr_ros.backends.tensorrt.cache import varies
 from hstr_ros.backends.tensorrt.engine import output_name
+from hstr_ros.core.precision import within
 from hstr_ros.errors import HstrError
 from hstr_ros.networks.graph import OPSET, Graph, trace
 
@@ -37,8 +37,7 @@ def convert(graph: Graph, example: Mapping[str, np.ndarray], sides: tuple[int, i
         ]
         for side in sides
     )
-    builder = _careful_builder(graph.network.half_modules)
-    with torch.no_grad(), patch("torch.onnx.export", _export), patch("tensorrt.Builder", builder):
+    with torch.no_grad(), _hooks(graph.network.half_modules):
         converted = torch2trt(
             _InFloat(graph).eval(),
             [x.float() for x in inputs],
@@ -58,6 +57,18 @@ def convert(graph: Graph, example: Mapping[str, np.ndarray], sides: tuple[int, i
     return bytes(converted.engine.serialize())
 
 
+@contextmanager
+def _hooks(half_modules: Collection[str]) -> Iterator[None]:
+    """Have torch2trt call our exporter and our builder."""
+    originals = torch.onnx.export, trt.Builder
+    torch.onnx.export = _export  # type: ignore[assignment]
+    trt.Builder = _mixed_precision_builder(half_modules)
+    try:
+        yield
+    finally:
+        torch.onnx.export, trt.Builder = originals
+
+
 class _InFloat(nn.Module):
     def __init__(self, graph: Graph) -> None:
         super().__init__()
@@ -74,16 +85,16 @@ def _export(module: nn.Module, inputs: Any, file: BinaryIO, **options: Any) -> N
         for attribute in node.attribute:
             if (node.op_type, attribute.name, attribute.i) == ("Cast", "to", TensorProto.UINT8):
                 attribute.i = TensorProto.FLOAT
-    file.write(fix_size(model, {}).SerializeToString())  # which spares the parser sums on sizes
+    file.write(fix_size(model, {}).SerializeToString())  # folds the arithmetic on shapes
 
 
-def _careful_builder(half_modules: Collection[str]) -> type:
+def _mixed_precision_builder(half_modules: Collection[str]) -> type:
     def configure(network: Any, config: Any) -> None:
         if not network.num_outputs:  # the parser marks them last
             raise HstrError("TensorRT could not parse it")
         config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, WORKSPACE)
         config.clear_flag(trt.BuilderFlag.TF32)  # as coarse as half precision
-        # As OBEY, but a layer with no float32 kernel is left to the comparison, and is not fatal.
+        # OBEY would fail on a layer with no float32 kernel. The engine is checked afterwards.
         config.set_flag(trt.BuilderFlag.PREFER_PRECISION_CONSTRAINTS)
         _keep_float32(network, half_modules)
 
@@ -100,8 +111,8 @@ def _careful_builder(half_modules: Collection[str]) -> type:
 
 
 def _keep_float32(network: Any, half_modules: Collection[str]) -> None:
-    """Pin every layer that lies outside the half modules."""
-    exact: set[str] = set()  # the tensors that pinned layers read
+    """Constrain every layer outside the half modules to float32."""
+    exact: set[str] = set()  # the tensors that float32 layers read
     for index in reversed(range(network.num_layers)):
         layer = network.get_layer(index)
         inputs = [x for x in map(layer.get_input, range(layer.num_inputs)) if x is not None]

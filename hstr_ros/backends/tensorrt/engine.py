@@ -38,7 +38,7 @@ class Engine:
         """Queue the work. Call it within `gpu.working`, whose stream keeps the memory alive."""
         context = self._context
         assert context is not None
-        tensors = {name: _plain(inputs[name]) for name in self._inputs}
+        tensors = {name: _as_input(inputs[name]) for name in self._inputs}
         _check(all(context.set_input_shape(name, tuple(x.shape)) for name, x in tensors.items()))
         for name in self._outputs:
             shape = tuple(context.get_tensor_shape(name))
@@ -51,7 +51,7 @@ class Engine:
         }
 
 
-def _plain(tensor: Tensor) -> Tensor:
+def _as_input(tensor: Tensor) -> Tensor:
     """TensorRT sees only an address, and a tensor that PyTorch kept may have any layout."""
     tensor = tensor.float().contiguous()
     return tensor.clone() if tensor.data_ptr() % gpu.ALIGNMENT else tensor
@@ -59,4 +59,4 @@ def _plain(tensor: Tensor) -> Tensor:
 
 def _check(succeeded: bool) -> None:
     if not succeeded:
-        raise HstrError("TensorRT could not run its engine, and logged why: use backend cuda")
+        raise RuntimeError("TensorRT could not run its engine, and logged why: use backend cuda")

@@ -6,6 +6,7 @@ It cannot show a race, or a kernel that differs on a GPU.
 import contextlib
 
 import torch
+import torch.nn.functional as F
 
 from hstr_ros.backends import gpu
 
@@ -56,6 +57,19 @@ def stream(chosen):
         current.pop()
 
 
+def _summing_in_float32(operator):
+    """A GPU's float16 layer, by way of float32 kernels: the CPU's float16 ones are very slow."""
+
+    def run(*args, **options):
+        if not torch.is_autocast_enabled("cpu") or torch.get_autocast_dtype("cpu") != torch.half:
+            return operator(*args, **options)
+        rounded = [x.half().float() if isinstance(x, torch.Tensor) else x for x in args]
+        with torch.autocast("cpu", enabled=False):
+            return operator(*rounded, **options).half()
+
+    return run
+
+
 def install(replace=setattr):
     plain_empty = torch.empty
 
@@ -67,6 +81,9 @@ def install(replace=setattr):
     replace(torch, "empty", empty)
     if torch.__version__ < "2.3":  # its CPU has no float16
         replace(torch, "autocast", lambda *_, **__: contextlib.nullcontext())
+    if torch.__version__ >= "2.4":
+        for name in "conv2d", "conv_transpose2d", "linear":
+            replace(F, name, _summing_in_float32(getattr(F, name)))
     replace(torch.cuda, "is_available", lambda: True)
     replace(torch.cuda, "get_device_name", lambda device: "a stand-in")
     for kind in Stream, Event, stream:

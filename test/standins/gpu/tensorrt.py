@@ -216,20 +216,30 @@ def _round(graph, names):
 
 
 def _spoil(graph):
-    """hang, crash, nan, or shift: the last warp is off by one pixel of a 128-pixel reference."""
+    """hang, crash, nan, or shift: a 128-pixel reference is off by one pixel."""
     if _fault() == "hang":
         print("hanging", flush=True)
         time.sleep(600)
     if _fault() == "crash":
         os.kill(os.getpid(), signal.SIGKILL)
-    if _fault() in ("shift", "nan"):
-        warps = [n for n in graph.node if n.op_type == "GridSample"]
-        warp = [n for n in warps if any(a.s == b"bicubic" for a in n.attribute)][-1]
-        port, offset = (1, [2 / 128, 0]) if _fault() == "shift" else (0, np.nan)
-        graph.initializer.append(numpy_helper.from_array(np.array(offset, np.float32), "offset"))
-        shift = helper.make_node("Add", [warp.input[port], "offset"], ["spoiled"])
-        warp.input[port] = "spoiled"
-        graph.node.insert(list(graph.node).index(warp), shift)
+    if _fault() == "nan":
+        _insert(graph, "low", "Add", np.float32(np.nan))
+    if _fault() == "shift":
+        warps = [n for n in graph.node if any(a.s == b"bicubic" for a in n.attribute)]
+        if warps:
+            _insert(graph, warps[-1].input[1], "Add", np.float32([2 / 128, 0]))
+        else:
+            _insert(graph, "warped0", "Gather", np.arange(1, 129).clip(0, 127), axis=2)
+
+
+def _insert(graph, name, operator, operand, **attributes):
+    """Whatever reads the tensor `name` gets it by way of this operator."""
+    readers = [node for node in graph.node if name in node.input]
+    for node in readers:
+        node.input[:] = ["spoiled" if each == name else each for each in node.input]
+    graph.initializer.append(numpy_helper.from_array(np.asarray(operand), "operand"))
+    added = helper.make_node(operator, [name, "operand"], ["spoiled"], **attributes)
+    graph.node.insert(list(graph.node).index(readers[0]), added)
 
 
 class Runtime:

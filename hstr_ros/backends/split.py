@@ -1,22 +1,10 @@
-"""Which operators of a graph may run in half precision.
-
-Convolutions may. Coordinates may not: half precision cannot tell neighbouring pixels apart.
-"""
+"""Split a graph by the precision of its operators, as `core.precision` marks them."""
 
 from __future__ import annotations
 
-import re
-from typing import Collection
-
 import onnx
 
-HALF = "half"  # the doc string of each operator that may
-
-
-def within(path: str, modules: Collection[str]) -> bool:
-    """Whether an exported operator's name, such as /trunk/low/Conv, lies in one of `modules`."""
-    # The exporter numbers a module's second call, as in /context_1/.
-    return any(re.sub(r"_\d+$", "", scope) in modules for scope in path.split("/")[:-1])
+from hstr_ros.core.precision import HALF
 
 
 def split_by_precision(model: onnx.ModelProto) -> list[tuple[onnx.ModelProto, bool]]:

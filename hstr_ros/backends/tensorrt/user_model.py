@@ -1,4 +1,4 @@
-"""Engines for a user's ONNX graph, such as a detector. Until one is ready, the CPU runs it."""
+"""Engines for a user's ONNX model, such as a detector. Until one is ready, the CPU runs it."""
 
 from __future__ import annotations
 
@@ -13,9 +13,9 @@ import tensorrt as trt
 from onnx import TensorProto, helper
 
 from hstr_ros.backends import Backend, gpu, open_backend
-from hstr_ros.backends.tensorrt import cancel_orders
-from hstr_ros.backends.tensorrt.cache import Recipe, fingerprint
-from hstr_ros.backends.tensorrt.order import Order
+from hstr_ros.backends.tensorrt import cancel_jobs
+from hstr_ros.backends.tensorrt.build_job import BuildJob
+from hstr_ros.backends.tensorrt.cache import EngineSpec, fingerprint
 from hstr_ros.core.weights import Weights
 from hstr_ros.errors import HstrError
 
@@ -24,62 +24,62 @@ ON_CPU = "openvino"
 
 
 @dataclass(frozen=True)
-class ForeignRecipe(Recipe):
+class UserEngineSpec(EngineSpec):
     example: Mapping[str, np.ndarray]  # inputs, on which the engine must agree with the CPU
 
     def __str__(self) -> str:
         return "the engine for {}x{} inputs".format(*self.low_size)
 
 
-class ForeignTensorRT(Backend):
-    on_gpu = True
+class UserModelTensorRT(Backend):
+    name, on_gpu = "tensorrt", True
 
     def __init__(self, weights: Weights) -> None:
         super().__init__(weights)
-        name = gpu.name()
-        self.note = self._lasting = f"tensorrt {trt.__version__} on {name}"
+        device = gpu.name()
+        self.note = self._lasting = f"tensorrt {trt.__version__} on {device}"
         digests = {key: hashlib.sha256(graph).hexdigest() for key, graph in weights.graphs.items()}
-        self._fingerprint = fingerprint(replace(weights, settings=digests), name)
+        self._fingerprint = fingerprint(replace(weights, settings=digests), device)
         self._cpu = open_backend(ON_CPU, weights)
-        self._orders: dict[Any, Order] = {}
-        weakref.finalize(self, cancel_orders, self._orders)
+        self._jobs: dict[Any, BuildJob] = {}
+        weakref.finalize(self, cancel_jobs, self._jobs)
 
     def run(self, graph: str, inputs: Mapping[str, Any], keep: bool = False) -> dict[str, Any]:
         picture = max(inputs.values(), key=np.size)
         width, height = picture.shape[2:0:-1] if picture.shape[3] == 3 else picture.shape[:1:-1]
-        order = self._orders.get(picture.shape)
+        job = self._jobs.get(picture.shape)
         # A blank picture would prove nothing about an engine.
-        if order is None and np.ptp(picture, axis=2).any():
-            if len(self._orders) == MAX_SHAPES:
-                self._orders.pop(next(iter(self._orders))).cancel()
-            recipe = ForeignRecipe(self.weights, graph, (width, height), self._fingerprint, inputs)
-            order = self._orders[picture.shape] = Order(recipe)
-        if order and order.engine:
+        if job is None and np.ptp(picture, axis=2).any():
+            if len(self._jobs) == MAX_SHAPES:
+                self._jobs.pop(next(iter(self._jobs))).cancel()
+            spec = UserEngineSpec(self.weights, graph, (width, height), self._fingerprint, inputs)
+            job = self._jobs[picture.shape] = BuildJob(spec)
+        if job and job.engine:
             self.note = self._lasting
             with gpu.working():
-                return gpu.download(order.engine.run(gpu.upload(inputs)))
-        if order and order.failure and self.named:
-            raise HstrError(f"{order.failure}: use backend auto")
-        if order:
-            news = order.failure or f"building {order.recipe}, which takes minutes"
+                return gpu.download(job.engine.run(gpu.upload(inputs)))
+        if job and job.failure and self.named:
+            raise HstrError(f"{job.failure}: use backend auto")
+        if job:
+            news = job.failure or f"building {job.spec}, which takes minutes"
             self.note = f"{self._lasting}; {news}; those frames go through {ON_CPU}"
         return self._cpu.run(graph, inputs)
 
     def wait(self) -> None:
-        for order in self._orders.values():
-            order.wait()
+        for job in self._jobs.values():
+            job.wait()
 
 
-def convert(recipe: ForeignRecipe, half: bool, workspace: int) -> bytes:
+def convert(spec: UserEngineSpec, half: bool, workspace: int) -> bytes:
     """A plan for the example's shapes."""
     logger = trt.Logger(trt.Logger.WARNING)
     builder = trt.Builder(logger)
     network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.EXPLICIT_BATCH))
     parser = trt.OnnxParser(network, logger)  # it owns the weights until the build has ended
-    if not parser.parse(_in_float(recipe.weights.graph(recipe.graph)).SerializeToString()):
+    if not parser.parse(_in_float(spec.weights.graph(spec.graph)).SerializeToString()):
         raise HstrError("TensorRT could not parse it")
     config, profile = builder.create_builder_config(), builder.create_optimization_profile()
-    for name, example in recipe.example.items():
+    for name, example in spec.example.items():
         profile.set_shape(name, *[example.shape] * 3)
     config.add_optimization_profile(profile)
     config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, workspace)
