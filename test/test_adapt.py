@@ -8,6 +8,7 @@ import pytest
 from flight_support import SIZE, footage, pictures, write_bag
 
 from hstr_ros import Fuser
+from hstr_ros.backends.recorder import Recorder
 from hstr_ros.cli import main
 from hstr_ros.core.homography import separation
 from hstr_ros.evaluation.metrics import psnr
@@ -102,7 +103,7 @@ def test_the_rig_file_starts_fusion_on_the_first_frame(adapted):
 
 def test_weights_that_lose_are_not_kept(bag, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(adapt, "_RATE", 0.5)
-    assert run(bag, tmp_path / "out", "--steps", 2, "--scale", 2) == 0
+    assert run(bag, tmp_path / "out", "--steps", 2, "--scale", 2, "--effort", 0) == 0
     said = capsys.readouterr().out
     assert "dB before" in said and "dB after (-" in said and "old ones are kept" in said
     shipped, kept = (find_weights("lite", path).tensors for path in (None, tmp_path / "out"))
@@ -145,7 +146,9 @@ def test_it_is_judged_on_a_later_part_than_it_learns_from(bag, monkeypatch, spen
     monkeypatch.setattr(adapt_flight.BagPass, "_spent", lambda _: spent)
     with open_bag(bag) as opened:
         flight, lesson = adapt_flight.BagPass(Recording(opened), 1), Notebook()
-        flight.teach(Fuser(backend=BACKEND), lesson)
+        fuser = Fuser(backend=BACKEND)
+        fuser.backend = Recorder(fuser.backend)
+        flight.teach(fuser, lesson)
         judged = flight.judging_part(100)
     truths = [truth for step in judged for truth in step.truths]
     assert (len(lesson), len(truths)) == (learned, 2) and not set(truths) & set(lesson)

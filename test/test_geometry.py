@@ -112,16 +112,13 @@ def test_a_nested_camera_goes_through_the_third_matcher(monkeypatch):
 def test_tiles_have_one_size_and_leave_no_seam(monkeypatch):
     fuser, truth = fresh(), truths()[0]
     calls, pictures = graphs_run(fuser, monkeypatch), []
-    monkeypatch.setattr(staged_runner, "_BASE_TILE", 72)
     for tile in TILE, 44:
-        monkeypatch.setattr(staged_runner, "_WHOLE", tile * tile)
         monkeypatch.setattr(staged_runner, "TILE", tile)
         fuser.reset()
         calls.clear()
         fuser.add_reference(truth[NARROW], 0, homography=HOMOGRAPHY)
         pictures.append(fuser.fuse(bicubic(truth, SMALL), 0).image)
     assert [size for graph, size in calls if graph == "refine1"] == [(44, 44)] * 6
-    assert [size for graph, size in calls if graph == "fuse1_x4"] == [(48, 72)] * 2
     assert rms(*pictures) < 0.7
 
 

@@ -28,6 +28,7 @@ from gpu_support import fly as fly_each_way
 from hstr_ros.cli import main
 from hstr_ros.core import optics
 from hstr_ros.core.images import bicubic, resize_matrix, to_unit_square
+from hstr_ros.core.ports import CANDIDATES
 from hstr_ros.runners import candidates
 from hstr_ros.runners.fine_flow import to_grey
 from hstr_ros.runners.stage import flip, to_cells
@@ -112,7 +113,7 @@ def test_each_candidate_lines_up_with_the_truth(monkeypatch):
     assert (seen[0]["origins"][inner].all((0, 1)) == [True, True, False, False, False]).all()
     assert seen[-1]["origins"][inner].all()
     plain = error(to_cells(bicubic(LOWS[7], SIZE)))
-    for number in range(candidates.COUNT):
+    for number in range(CANDIDATES):
         assert error(seen[-1][f"candidate{number}"]) < 0.7 * plain, number
 
 

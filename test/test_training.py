@@ -21,14 +21,15 @@ from dataset_layouts import (
 )
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from hstr_ros import Fuser
+from hstr_ros import Fuser, HstrError
+from hstr_ros.backends.torch import Torch
 from hstr_ros.cli import main
 from hstr_ros.core.weights import SHIPPED, Weights
 from hstr_ros.fusion.models import MODELS
 from hstr_ros.networks import HSTRNet
 from hstr_ros.networks.hstrnet import VARIANTS
 from hstr_ros.networks.lite import Lite
-from hstr_ros.training import ranges, validation
+from hstr_ros.training import ranges, scenes, validation
 from hstr_ros.training.batches import new_task
 from hstr_ros.training.footage import Footage
 from hstr_ros.training.lite_task import LiteTask
@@ -196,6 +197,62 @@ def test_fine_tuning_starts_from_any_checkpoint(quick, capsys):
     ]:
         assert train(f"{flags} --out other") == 1
         assert cause in capsys.readouterr().err and not Path("other").exists()
+
+
+@pytest.mark.parametrize("model", ["lite-large", "geometry"])
+def test_base_replaces_the_lite_inside_and_nothing_else(quick, model):
+    shipped, base = (Weights.load(SHIPPED / f"{name}.npz") for name in (model, "lite"))
+    base = replace(base, tensors={name: x / 2 for name, x in base.tensors.items()})
+    base.save(Path("base.npz"))
+    recipe = make_recipe(None, {"model": model, "weights": "shipped", "base": "base.npz"})
+    expected = {**shipped.tensors, **{f"base.{name}": x for name, x in base.tensors.items()}}
+    assert equal(expected, first_network(recipe).state_dict())
+
+
+def test_a_base_that_does_not_fit_is_refused(quick, capsys):
+    Lite(width=16).to_weights().save(Path("narrow.npz"))
+    for flags, cause in [
+        ("--base shipped", "lite has no base"),
+        ("--model geometry --base narrow.npz", "use {'width': 32}"),
+        (f"--model lite-large --base {SHIPPED / 'geometry.npz'}", "geometry"),
+    ]:
+        assert train(flags) == 1
+        assert cause in capsys.readouterr().err and not Path("run").exists()
+
+
+@pytest.mark.parametrize("model", ["lite-large", "geometry"])
+@pytest.mark.parametrize(
+    "fault, raised, text",
+    [(KeyError, KeyError, "broken"), (RuntimeError, HstrError, "the backend failed: broken")],
+    ids=["programming error", "backend failure"],
+)
+def test_a_rollout_that_always_fails_ends_the_run(monkeypatch, model, fault, raised, text):
+    def fail(*_):
+        raise fault("broken")
+
+    monkeypatch.setattr(Torch, "run", fail)
+    with pytest.raises(raised, match=text):
+        new_task(Recipe(model, batch=1, crop=32), Footage(), [0]).batch()
+
+
+def test_near_layers_hide_other_ground_from_each_camera():
+    hidden, uncovered = 0, 0
+    for seed in range(8):
+        frames = [np.zeros((96, 128, 3), np.uint8) for _ in range(2)]
+        texture = np.full((64, 64, 3), 128, np.uint8)
+        scenes.add_near_things(np.random.default_rng(seed), frames, [0, 0], texture)
+        first, second = (frame.any(2) for frame in frames)
+        assert first.any()
+        hidden, uncovered = hidden + (first & ~second).mean(), uncovered + (second & ~first).mean()
+    assert min(hidden, uncovered) / 8 > 0.005
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_signs_change_in_the_first_frame_alone_and_within_their_mask(seed):
+    frames = [flight(1)[0].copy() for _ in range(3)]
+    mask = scenes.change_signs(np.random.default_rng(seed), frames)
+    assert np.array_equal(frames[1], frames[2]) and (frames[0] != frames[1])[mask].any()
+    assert all(np.array_equal(frame[~mask], flight(1)[0][~mask]) for frame in frames)
 
 
 def test_epochs_count_the_training_list(quick):

@@ -81,7 +81,7 @@ def adapt(
     for number, (module, kind, recipe) in enumerate(parts, 1):
         lesson, started = kind(copy.deepcopy(module).eval(), recipe), time.monotonic()
         fuser, loading = new_fuser(new, None), time.monotonic() - started
-        fuser.backend = Recorder(fuser.backend)
+        fuser.backend, fuser.effort = Recorder(fuser.backend), 1  # the network runs everywhere
         flight = BagPass(recording, READING * seconds / len(parts))
         rig, end = flight.teach(fuser, lesson, end), flight.end
         if not judged:
@@ -125,6 +125,7 @@ def _judge(
     scores = []
     for each in weights:
         fuser = new_fuser(each, rig)
+        fuser.effort = 1
         for kind in HoldOutStream, NoReferenceStream:
             fuser.reset()
             values = [
