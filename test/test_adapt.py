@@ -2,13 +2,14 @@
 
 import os
 import signal
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
 from flight_support import SIZE, footage, pictures, write_bag
 
 from hstr_ros import Fuser
-from hstr_ros.backends.recorder import Recorder
 from hstr_ros.cli import main
 from hstr_ros.core.homography import separation
 from hstr_ros.evaluation.metrics import psnr
@@ -18,9 +19,11 @@ from hstr_ros.fusion.rig_file import load_rig
 from hstr_ros.recordings.bag.reader import open_bag
 from hstr_ros.recordings.recording import Recording
 from hstr_ros.recordings.rig import SimulatedRig, rig_pictures
-from hstr_ros.training import adapt, adapt_flight, adapt_lessons
-from hstr_ros.training.adapt_camera import Studies, film
+from hstr_ros.training import adapt, adapt_recording, adapt_task
+from hstr_ros.training.adapt_camera import RigFootage, film
 from hstr_ros.training.trainer import Trainer
+
+pytestmark = pytest.mark.slow
 
 OPTICS = {"ring": 2.5, "streak": 4, "sharpen": 1.5}
 BACKEND = "onnxruntime"  # it loads soonest
@@ -37,6 +40,20 @@ def fly(fuser, frames, max_delay=0, **rig):
     return [
         (x.origin.truth, f.image) for x, f in fuse_pictures(rig_pictures(shots), fuser, max_delay)
     ]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def without_ranges():
+    """Measuring them takes seconds, and this backend does not run in 8 bits."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(adapt, "with_ranges", lambda weights: replace(weights, ranges={}))
+        yield
+
+
+@pytest.fixture
+def small_batches(monkeypatch):
+    """A task first makes several batches' worth of scenes."""
+    monkeypatch.setattr(adapt, "Recipe", partial(adapt.Recipe, batch=2))
 
 
 @pytest.fixture(scope="module")
@@ -101,7 +118,7 @@ def test_the_rig_file_starts_fusion_on_the_first_frame(adapted):
     assert next(fuse_pictures(pictures(1, **OPTICS), fuser, 0))[1].fused
 
 
-def test_weights_that_lose_are_not_kept(bag, tmp_path, monkeypatch, capsys):
+def test_weights_that_lose_are_not_kept(small_batches, bag, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(adapt, "_RATE", 0.5)
     assert run(bag, tmp_path / "out", "--steps", 2, "--scale", 2, "--effort", 0) == 0
     said = capsys.readouterr().out
@@ -111,11 +128,10 @@ def test_weights_that_lose_are_not_kept(bag, tmp_path, monkeypatch, capsys):
     assert load_rig(tmp_path / "out").cameras
 
 
-def test_geometry_adapts_its_base_and_its_stage(tmp_path, monkeypatch):
-
-    losses, loss = [], adapt_lessons.adaptation_loss
-    monkeypatch.setattr(adapt_lessons, "adaptation_loss", lambda *x: losses.append(1) or loss(*x))
-    monkeypatch.setattr(adapt_lessons, "_HELD_OUT", 0.7)
+def test_geometry_adapts_its_base_and_its_stage(small_batches, tmp_path, monkeypatch):
+    losses, loss = [], adapt_task.adaptation_loss
+    monkeypatch.setattr(adapt_task, "adaptation_loss", lambda *x: losses.append(1) or loss(*x))
+    monkeypatch.setattr(adapt_task, "_HELD_OUT", 0.7)
     bag = write_bag(tmp_path / "bag", pictures(32, zoom=1.6, **OPTICS), truth=None)
     assert run(bag, tmp_path / "out", "--model", "geometry", "--steps", 6, "--scale", 4) == 0
     shipped, new = (find_weights("geometry", path).tensors for path in (None, tmp_path / "out"))
@@ -123,7 +139,7 @@ def test_geometry_adapts_its_base_and_its_stage(tmp_path, monkeypatch):
     assert {"base", "head", "body"} <= changed and losses
 
 
-def test_lite_large_adapts_its_base_and_its_stage(tmp_path):
+def test_lite_large_adapts_its_base_and_its_stage(small_batches, tmp_path):
     bag = write_bag(tmp_path / "bag", pictures(32, **OPTICS), truth=None)
     assert run(bag, tmp_path / "out", "--model", "lite-large", "--steps", 6, "--scale", 4) == 0
     shipped, new = (find_weights("lite-large", path).tensors for path in (None, tmp_path / "out"))
@@ -131,8 +147,8 @@ def test_lite_large_adapts_its_base_and_its_stage(tmp_path):
     assert changed == {"base", "stage"}
 
 
-class Notebook(list):
-    """A lesson that only notes its truths."""
+class TruthList(list):
+    """A task that only notes its truths."""
 
     frames = property(len)
 
@@ -142,35 +158,32 @@ class Notebook(list):
 
 @pytest.mark.parametrize("spent, learned", [(0, 8), (1.2, 3)], ids=["whole", "excerpts"])
 def test_it_is_judged_on_a_later_part_than_it_learns_from(bag, monkeypatch, spent, learned):
-    monkeypatch.setattr(adapt_flight, "_EXCERPT", 4)
-    monkeypatch.setattr(adapt_flight.BagPass, "_spent", lambda _: spent)
+    monkeypatch.setattr(adapt_recording, "_EXCERPT", 4)
+    monkeypatch.setattr(adapt_recording.RecordingPass, "_spent", lambda _: spent)
     with open_bag(bag) as opened:
-        flight, lesson = adapt_flight.BagPass(Recording(opened), 1), Notebook()
-        fuser = Fuser(backend=BACKEND)
-        fuser.backend = Recorder(fuser.backend)
-        flight.teach(fuser, lesson)
-        judged = flight.judging_part(100)
+        flight, task = adapt_recording.RecordingPass(Recording(opened), 1), TruthList()
+        flight.collect(Fuser(backend=BACKEND), task)
+        judged = flight.scoring_part(100)
     truths = [truth for step in judged for truth in step.truths]
-    assert (len(lesson), len(truths)) == (learned, 2) and not set(truths) & set(lesson)
+    assert (len(task), len(truths)) == (learned, 2) and not set(truths) & set(task)
     assert flight.end < judged[0].time == pytest.approx(1)
 
 
 def test_the_camera_is_measured():
-    rng = np.random.default_rng(0)
-    shots, studies = list(SimulatedRig(**OPTICS).shots(footage()[::8], 30)), Studies(rng)
+    shots, pairs = list(SimulatedRig(**OPTICS).shots(footage()[::8], 30)), RigFootage(0)
     for shot in shots[:-1]:
-        studies.add(shot.low, shot.truth, np.ones(shot.low.shape[:2], np.uint8))
-    kernel, noise = studies.measure(1.0)
+        pairs.add(shot.low, shot.truth, np.ones(shot.low.shape[:2], np.uint8))
+    kernel, noise = pairs.measure(1.0)
     error = film(shots[-1].truth, kernel) - shots[-1].low
     assert 1.5 < noise < 3 and error[4:-4, 4:-4].std() < 1.4 * noise
 
 
-def test_the_time_budget_ends_training(bag, tmp_path, capsys):
+def test_the_time_budget_ends_training(small_batches, bag, tmp_path, capsys):
     assert run(bag, tmp_path / "out", "--minutes", 0.01, "--scale", 4) == 0
     assert "dB after" in capsys.readouterr().out
 
 
-def test_ctrl_c_leaves_nothing(bag, tmp_path, monkeypatch, capsys):
+def test_ctrl_c_leaves_nothing(small_batches, bag, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(Trainer, "learn", lambda *_: os.kill(os.getpid(), signal.SIGINT))
     assert run(bag, tmp_path / "out", "--scale", 4) == 130
     assert capsys.readouterr().err.endswith("interrupted\n") and not list(tmp_path.iterdir())

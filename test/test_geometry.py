@@ -26,6 +26,8 @@ from hstr_ros.recordings.flight import Flight
 from hstr_ros.runners import staged as staged_runner
 from hstr_ros.runners.geometry_inputs import GeometryInputs
 
+pytestmark = pytest.mark.slow
+
 SIZE, SMALL = (320, 192), (80, 48)
 NARROW = np.s_[48:144, 80:240]
 HOMOGRAPHY = resize_matrix(SIZE, SMALL) @ translation(80, 48)
@@ -37,13 +39,13 @@ def truths():
 
 
 @lru_cache(None)
-def opened(model="geometry", scale=4):
+def opened(model, scale):
     return Fuser(model, scale=scale)
 
 
-def fresh(*choice):
-    opened(*choice).reset()
-    return opened(*choice)
+def fresh(model="geometry", scale=4):
+    opened(model, scale).reset()
+    return opened(model, scale)
 
 
 def graphs_run(fuser, monkeypatch):
@@ -124,7 +126,9 @@ def test_tiles_have_one_size_and_leave_no_seam(monkeypatch):
 
 @settings(derandomize=True, deadline=None, max_examples=40)
 @given(*[st.integers(0, 30)] * 4, st.integers(1, 30), st.integers(1, 30))
-def test_a_tiles_sheet_holds_its_overlap_and_the_flow_points_into_it(x, y, left, top, wide, high):
+def test_a_tiles_reference_holds_its_overlap_and_the_flow_points_into_it(
+    x, y, left, top, wide, high
+):
     valid, numbers = np.zeros((50, 50, 1), np.float32), np.arange(2500).reshape(50, 50, 1)
     valid[top : top + high, left : left + wide] = 1
     planes = {"sheet": numbers, "view": numbers, "valid": valid, "flow": np.zeros((50, 50, 2))}
@@ -155,12 +159,16 @@ def test_nan_in_the_stage_is_flagged(monkeypatch):
     assert not frame.fused and "not finite" in frame.reason
 
 
-@pytest.mark.parametrize("backend", ["openvino", "onnxruntime", "cuda"])
-def test_a_backend_gives_the_source_models_pictures(backend, tmp_path):
+@pytest.fixture(scope="module")
+def expected():
     pytest.importorskip("torch")
+    return fly(Fuser("geometry", backend="torch"), LOW_SIZE, 0.7, True)
+
+
+@pytest.mark.parametrize("backend", ["openvino", "onnxruntime", "cuda"])
+def test_a_backend_gives_the_source_models_pictures(expected, backend, tmp_path):
     if backend != "cuda" and not find_spec(backend):
         pytest.skip(f"{backend} is not installed")
-    expected = fly(Fuser("geometry", backend="torch"), LOW_SIZE, 0.7, True)
     with stand_in_gpu(tmp_path):
         frames = fly(Fuser("geometry", backend=backend), LOW_SIZE, 0.7, True)
     assert [frame.fused for frame in frames] == [False, True, True]
@@ -179,11 +187,10 @@ def test_export_writes_the_stage_for_one_tile_as_tensorrt_8_5_reads_it(tmp_path)
     assert main(["export", "--model", "geometry", "--size", "671x90", "--out", str(tmp_path)]) == 0
     graphs = {path.stem: onnx.load(path) for path in tmp_path.glob("*.onnx")}
     complaints = runpy.run_path(str(STANDINS / "tensorrt_rules.py"))["complaints"]
-    assert len(graphs) == 7 and not [
-        each for graph in graphs.values() for each in complaints(graph)
-    ]
+    assert set(graphs) == {name for n in range(3) for name in (f"fuse{n}_x4", f"refine{n}")}
+    assert not [each for graph in graphs.values() for each in complaints(graph)]
     assert shape_of(graphs["fuse1_x4"].graph.output[0]) == (1, 90, 671, 3)
     session = pytest.importorskip("onnxruntime").InferenceSession(str(tmp_path / "refine2.onnx"))
     inputs = rehearse(find_weights("geometry", None), "auto", "refine2", (TILE, 23))[0]
     image, _ = session.run(None, {port.name: inputs[port.name] for port in session.get_inputs()})
-    assert rms(image, opened().backend.run("refine2", inputs)["image"]) < 1
+    assert rms(image, fresh().backend.run("refine2", inputs)["image"]) < 1

@@ -17,10 +17,12 @@ from hstr_ros.training import geometry_scenes, geometry_task, validation
 from hstr_ros.training.footage import Footage
 from hstr_ros.training.geometry_task import GeometryTask
 from hstr_ros.training.optimizers import rate_at
+from hstr_ros.training.processes import Processes
 from hstr_ros.training.recipe import make_recipe
 from hstr_ros.training.start import new_network
-from hstr_ros.training.team import Team
 from hstr_ros.training.trainer import Trainer
+
+pytestmark = pytest.mark.slow
 
 PAPER = Path(__file__).resolve().parents[1] / "config/train_geometry_paper.yaml"
 SMALL = {"model": "geometry", "batch": 2, "crop": 64}
@@ -90,7 +92,7 @@ def test_each_variant_learns_with_its_own_matchers(task_and_batch, variant):
     torch.manual_seed(0)
     network, searches = new_network(recipe), []
     network.matcher.register_forward_hook(lambda *_: searches.append(1))
-    trainer = Trainer(network, recipe, Team(torch.device("cpu")))
+    trainer = Trainer(network, recipe, Processes(torch.device("cpu")))
     first, *_, last = (trainer.learn(task.loss, batch) for _ in range(8))
     assert last < first and bool(searches) == (variant != "geometric")
     moved = network({**batch, "flow": batch["flow"] + 1})[0]
@@ -127,7 +129,7 @@ def test_the_third_cameras_matcher_learns_with_shared_gradients(tmp_path, monkey
     task = GeometryTask(recipe, Footage.find([tmp_path]), [0])
     distributed.init_process_group("gloo", store=distributed.HashStore(), rank=0, world_size=1)
     try:
-        trainer = Trainer(new_network(recipe), recipe, Team(torch.device("cpu"), size=2))
+        trainer = Trainer(new_network(recipe), recipe, Processes(torch.device("cpu"), size=2))
         for _ in range(2):
             trainer.learn(task.loss, task.batch())
     finally:

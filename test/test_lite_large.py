@@ -33,6 +33,8 @@ from hstr_ros.runners import candidates
 from hstr_ros.runners.fine_flow import to_grey
 from hstr_ros.runners.stage import flip, to_cells
 
+pytestmark = pytest.mark.slow
+
 MODEL = "lite-large"
 
 
@@ -72,11 +74,11 @@ def test_another_scene_is_flagged_and_earlier_frames_still_help():
 
 
 def test_the_refiner_finds_a_shift_that_the_coarse_flow_missed():
-    soft = to_grey(optics.soften(TRUTHS[0], 0))
+    blurred = to_grey(optics.soften(TRUTHS[0], 0))
     low = to_grey(bicubic(np.roll(TRUTHS[0], (1, -2), (0, 1)), LOW_SIZE))
     inputs = {
         "low_grey": low[None, None],
-        "soft": soft[None, None],
+        "soft": blurred[None, None],
         "flow": np.zeros((1, *low.shape, 2), np.float32),
         "homography": to_unit_square(LOW_SIZE).astype(np.float32)[None],
     }
@@ -199,12 +201,16 @@ def test_nan_is_flagged_and_is_not_carried_on(output, monkeypatch):
     assert frame.fused and decibels > 5
 
 
-@pytest.mark.parametrize("backend", ["openvino", "onnxruntime", "cuda"])
-def test_a_backend_gives_the_source_models_pictures(backend, tmp_path):
+@pytest.fixture(scope="module")
+def expected():
     pytest.importorskip("torch")
+    return fly_each_way(open_fuser("torch", MODEL), TINY, 0.7, True)
+
+
+@pytest.mark.parametrize("backend", ["openvino", "onnxruntime", "cuda"])
+def test_a_backend_gives_the_source_models_pictures(expected, backend, tmp_path):
     if backend != "cuda" and not find_spec(backend):
         pytest.skip(f"{backend} is not installed")
-    expected = fly_each_way(open_fuser("torch", MODEL), TINY, 0.7, True)
     with stand_in_gpu(tmp_path):
         frames = fly_each_way(open_fuser(backend, MODEL), TINY, 0.7, True)
     assert [frame.fused for frame in frames] == [False, True, True]

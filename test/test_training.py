@@ -27,20 +27,23 @@ from hstr_ros.cli import main
 from hstr_ros.core.weights import SHIPPED, Weights
 from hstr_ros.fusion.models import MODELS
 from hstr_ros.networks import HSTRNet
+from hstr_ros.networks.graph import Graph
 from hstr_ros.networks.hstrnet import VARIANTS
 from hstr_ros.networks.lite import Lite
-from hstr_ros.training import ranges, scenes, validation
+from hstr_ros.training import ranges, rollout, run_logger, validation
 from hstr_ros.training.batches import new_task
 from hstr_ros.training.footage import Footage
 from hstr_ros.training.lite_task import LiteTask
+from hstr_ros.training.processes import Processes
 from hstr_ros.training.recipe import Recipe, make_recipe
 from hstr_ros.training.run_folder import RunFolder, read_checkpoint
 from hstr_ros.training.start import first_network
-from hstr_ros.training.team import Team
 from hstr_ros.training.trainer import Trainer
 
+pytestmark = pytest.mark.slow
+
 SMALL = ["train", "--batch", "2", "--crop", "32"]
-CPU = Team(torch.device("cpu"))
+CPU = Processes(torch.device("cpu"))
 
 
 @pytest.fixture(autouse=True)
@@ -50,10 +53,10 @@ def in_an_empty_folder(tmp_path, monkeypatch):
 
 @pytest.fixture
 def quick(monkeypatch):
-    """Leave out the ONNX graphs and most of the validation, which take seconds."""
-    monkeypatch.setattr(Lite, "graphs", lambda self: {})
+    """Leave out the ONNX graphs, the 8-bit ranges and most validation, which take seconds."""
+    monkeypatch.setattr(Graph, "to_onnx", lambda self: b"")
     monkeypatch.setattr(validation, "_BATCHES", 1)
-    monkeypatch.setattr(ranges, "_BATCHES", 1)
+    monkeypatch.setattr(run_logger, "with_ranges", lambda weights: weights)
     write_frames(Path("data"), flight(1))
 
 
@@ -79,7 +82,8 @@ def before_each_loss(monkeypatch, change):
     monkeypatch.setattr(LiteTask, "loss", lambda *args: change(next(numbers), real(*args)))
 
 
-def test_a_run_with_no_data_gives_weights_that_fuse():
+def test_a_run_with_no_data_gives_weights_that_fuse(monkeypatch):
+    monkeypatch.setattr(ranges, "_BATCHES", 1)
     assert main([*SMALL, "--steps", "4", "--save-every", "2"]) == 0
     logs = EventAccumulator("runs/lite/logs").Reload()
     assert [event.step for event in logs.Scalars("train/loss")] == [1, 2, 3, 4]
@@ -90,6 +94,7 @@ def test_a_run_with_no_data_gives_weights_that_fuse():
     assert recipe == Recipe(settings={"width": 32}, steps=4, batch=2, crop=32, save_every=2)
     frame = Fuser(weights="runs/lite", backend="onnxruntime").fuse(flight(1)[0], 0)
     assert frame.image.shape == (256, 384, 3)
+    assert Weights.load(Path("runs/lite/weights.npz")).ranges
 
 
 @pytest.mark.parametrize("number, workers", [(signal.SIGINT, 0), (signal.SIGTERM, 1)])
@@ -161,7 +166,7 @@ def test_other_work_is_not_overwritten(quick, capsys):
 @pytest.mark.parametrize("spoil", [lambda x: x + math.inf, lambda x: x + (x - x.detach()).sqrt()])
 def test_a_loss_or_gradient_that_is_not_finite_changes_nothing(quick, monkeypatch, capsys, spoil):
     before_each_loss(monkeypatch, lambda step, loss: loss if step == 1 else spoil(loss))
-    monkeypatch.setattr("hstr_ros.training.loop._MOST_FAILURES", 3)
+    monkeypatch.setattr("hstr_ros.training.trainer._MOST_FAILURES", 3)
     assert train("--steps 5") == 1
     assert "not been finite since step 1" in capsys.readouterr().err
     assert saved()["step"] == 1
@@ -169,7 +174,7 @@ def test_a_loss_or_gradient_that_is_not_finite_changes_nothing(quick, monkeypatc
 
 
 def test_half_precision_scales_its_gradients_and_recovers_from_overflow(monkeypatch):
-    monkeypatch.setattr(Team, "mixed_type", lambda self: torch.float16)
+    monkeypatch.setattr("hstr_ros.training.trainer.mixed_type", lambda device: torch.float16)
     norms = []
     for precision in "auto", "float32":
         trainer = Trainer(Lite(), Recipe(precision=precision), CPU)
@@ -231,28 +236,16 @@ def test_a_rollout_that_always_fails_ends_the_run(monkeypatch, model, fault, rai
         raise fault("broken")
 
     monkeypatch.setattr(Torch, "run", fail)
+    monkeypatch.setattr(rollout, "_MOST_FAILURES", 3)
     with pytest.raises(raised, match=text):
         new_task(Recipe(model, batch=1, crop=32), Footage(), [0]).batch()
 
 
-def test_near_layers_hide_other_ground_from_each_camera():
-    hidden, uncovered = 0, 0
-    for seed in range(8):
-        frames = [np.zeros((96, 128, 3), np.uint8) for _ in range(2)]
-        texture = np.full((64, 64, 3), 128, np.uint8)
-        scenes.add_near_things(np.random.default_rng(seed), frames, [0, 0], texture)
-        first, second = (frame.any(2) for frame in frames)
-        assert first.any()
-        hidden, uncovered = hidden + (first & ~second).mean(), uncovered + (second & ~first).mean()
-    assert min(hidden, uncovered) / 8 > 0.005
-
-
-@pytest.mark.parametrize("seed", range(4))
-def test_signs_change_in_the_first_frame_alone_and_within_their_mask(seed):
-    frames = [flight(1)[0].copy() for _ in range(3)]
-    mask = scenes.change_signs(np.random.default_rng(seed), frames)
-    assert np.array_equal(frames[1], frames[2]) and (frames[0] != frames[1])[mask].any()
-    assert all(np.array_equal(frame[~mask], flight(1)[0][~mask]) for frame in frames)
+@pytest.mark.parametrize("flags", ["lite-large", "lite-large --part refiner", "hstrnet"])
+def test_the_command_trains_the_other_models(quick, flags):
+    assert train(f"--steps 2 --batch 1 --model {flags}") == 0
+    first = first_network(make_recipe(Path("run/recipe.yaml"), {})).state_dict()
+    assert not equal(first, Weights.load(Path("run/weights.npz")).tensors)
 
 
 def test_epochs_count_the_training_list(quick):
@@ -272,10 +265,11 @@ def test_every_layout_feeds_every_model(model):
         footage, _ = Footage.find([folder]).split()
         batch = new_task(Recipe(model, batch=2, crop=32), footage, [0]).batch()
         truth = batch["frames" if model == "hstrnet" else "truth"]
-        assert truth.shape[model in ("lite", "hstrnet")] == 2 and truth.float().std() > 1
+        assert truth.shape[model == "hstrnet"] == 2 and truth.float().std() > 1
 
 
-def test_the_refiner_learns_alone_and_a_new_stage_gets_the_shipped_one():
+def test_the_refiner_learns_alone_and_a_new_stage_gets_the_shipped_one(monkeypatch):
+    monkeypatch.setattr(validation, "_BATCHES", 3)
     recipe = make_recipe(None, {"model": "lite-large", "part": "refiner", "batch": 2, "steps": 8})
     task, trainer = new_task(recipe, Footage(), [0]), Trainer(first_network(recipe), recipe, CPU)
     before = {name: x.clone() for name, x in trainer.network.state_dict().items()}
@@ -311,10 +305,8 @@ def test_each_hstrnet_variant_learns(variant):
     recipe = Recipe("hstrnet", settings, steps=2, batch=1, crop=32, optimizer="adam", rate=1e-6)
     task = new_task(recipe, Footage.find([Path("vimeo")]), [0])
     torch.manual_seed(0)
-    trainer, batch = (
-        Trainer(HSTRNet(variant), replace(recipe, precision="float32"), CPU),
-        task.batch(),
-    )
+    trainer = Trainer(HSTRNet(variant), replace(recipe, precision="float32"), CPU)
+    batch = task.batch()
     assert trainer.learn(task.loss, batch) > trainer.learn(task.loss, batch)
 
 
@@ -329,6 +321,7 @@ RANK = """
 import os, signal, torch
 from pathlib import Path
 from hstr_ros.networks.lite import Lite
+from hstr_ros.training import run_logger, validation
 from hstr_ros.training.lite_task import LiteTask
 from hstr_ros.training.loop import train
 from hstr_ros.training.recipe import Recipe
@@ -336,12 +329,13 @@ from hstr_ros.training.recipe import Recipe
 rank, sides, real = os.environ["RANK"], [], LiteTask.loss
 
 def loss(task, network, batch):
-    sides.append(len(batch["inside"]))
+    sides.append("inside1" in batch)
     if rank == "1" and len(sides) == 8:
         signal.raise_signal(signal.SIGTERM)
     return real(task, network, batch) * (float("nan") if rank == "1" and len(sides) == 2 else 1)
 
 LiteTask.loss, Lite.graphs = loss, lambda self: {}
+run_logger.with_ranges, validation._BATCHES = lambda weights: weights, 1
 trainer = train(Recipe(data=["data"], batch=1, crop=32), Path("run" + rank))
 torch.save((trainer.step, sides, trainer.network.state_dict()), rank + ".pt")
 """

@@ -1,6 +1,6 @@
 """The steps of `kernels.align` in PyTorch, for `lite-large`'s refiner to build on.
 
-`soft` is a grey reference with the low camera's blur, at its full size.
+`blurred` is a grey reference with the low camera's blur, at its full size.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from hstr_ros.kernels.align import DAMPING, GOOD_FIT
 from hstr_ros.networks.sampling import UNIT, constant, local_mean, pixel_grid
 
 # From K motions for each low pixel, N x 2 x K x h x w, to the reference's greys, N x K x h x w.
-Look = Callable[[Tensor], Tensor]
+Sampler = Callable[[Tensor], Tensor]
 
 
 def project(points: Tensor, homography: Tensor) -> Tensor:
@@ -33,17 +33,17 @@ def _sample_each(grey: Tensor, grids: Tensor) -> Tensor:
     return F.grid_sample(grey, grid, "bilinear", "border", False).view_as(grids[:, 0])
 
 
-def look_through(homography: Tensor, soft: Tensor) -> Look:
+def sampler_for(homography: Tensor, blurred: Tensor) -> Sampler:
     """For flows in low pixels. Past its edge the reference goes on unchanged."""
     return lambda flows: _sample_each(
-        soft, project(pixel_grid(flows[:, :, 0])[:, :, None] + flows, homography)
+        blurred, project(pixel_grid(flows[:, :, 0])[:, :, None] + flows, homography)
     )
 
 
-def with_slope(look: Look, flow: Tensor) -> tuple[Tensor, Tensor]:
+def with_slope(sampler: Sampler, flow: Tensor) -> tuple[Tensor, Tensor]:
     """What is seen by `flow`, and its change for each low pixel along x and y."""
     steps = constant(np.array([[0, 0.5, 0, -0.5, 0], [0, 0, 0.5, 0, -0.5]]), flow)
-    seen = look(flow[:, :, None] + steps.view(1, 2, 5, 1, 1))
+    seen = sampler(flow[:, :, None] + steps.view(1, 2, 5, 1, 1))
     return seen[:, :1], seen[:, 1:3] - seen[:, 3:]
 
 
@@ -55,13 +55,13 @@ def solve(sums: Tensor, damping: float) -> Tensor:
     return torch.cat([yy * xt - xy * yt, xx * yt - xy * xt], 1) / determinant
 
 
-def lucas_kanade(low: Tensor, look: Look, flow: Tensor) -> Tensor:
+def lucas_kanade(low: Tensor, sampler: Sampler, flow: Tensor) -> Tensor:
     """One step on grey images.
 
     It solves for the flow's departure from its own local mean, so the result is rough only where
     the pictures demand it.
     """
-    seen, slope = with_slope(look, flow)
+    seen, slope = with_slope(sampler, flow)
     dx, dy = slope[:, :1], slope[:, 1:]
     both = torch.cat([flow, low - seen], 1)
     smooth = local_mean(both, 5)
@@ -79,14 +79,16 @@ def with_neighbours(field: Tensor, neighbours: Sequence[tuple[int, int]]) -> lis
     return [field, *others]
 
 
-def vote(low: Tensor, look: Look, shift: Tensor, neighbours: Sequence[tuple[int, int]]) -> Tensor:
+def vote(
+    low: Tensor, sampler: Sampler, shift: Tensor, neighbours: Sequence[tuple[int, int]]
+) -> Tensor:
     """Let each pixel try its neighbours' shifts, and average those that fit it.
 
     On open ground all fit, and noise averages out. Beside a moving object only those from the same
     side do, which gives the motion a sharp edge.
     """
     shifts = torch.stack(with_neighbours(shift, neighbours), 2)
-    difference = low - look(shifts)
+    difference = low - sampler(shifts)
     weights = 1 / (local_mean(difference * difference, 3) * UNIT**2 + GOOD_FIT)
     weights = weights * weights * weights
     return (shifts * weights[:, None]).sum(2) / weights.sum(1, keepdim=True)

@@ -1,7 +1,7 @@
 """The model for narrow references: Zou, Xu and Okatani's two matchers, as a stage after `lite`.
 
 `base` is a whole `lite` network. The stage corrects its picture, one tile at a time, and runs at
-the low frame's size. `fusion.geometry_inputs` describes what it reads.
+the low frame's size. `runners.geometry_inputs` describes what it reads.
 """
 
 from __future__ import annotations
@@ -14,14 +14,20 @@ from torch import Tensor, nn
 from hstr_ros.core.optics import CELL
 from hstr_ros.core.ports import GEOMETRY_PORTS, GEOMETRY_VARIANTS
 from hstr_ros.errors import HstrError
-from hstr_ros.networks.geometry_alignment import DualAlignment, Gate, Sheet, SheetEncoder, take
+from hstr_ros.networks.geometry_alignment import (
+    DetailEncoder,
+    DualAlignment,
+    Gate,
+    WarpedFeatures,
+    sample_features,
+)
 from hstr_ros.networks.geometry_matching import EnhancedMatcher, PatchMatcher
 from hstr_ros.networks.hstrnet_stages import sample
 from hstr_ros.networks.lite import Block, Lite
 from hstr_ros.networks.sampling import UNIT, enlarge, pad_edge, pixel_grid, planes
 from hstr_ros.networks.staged import Staged
 
-_PLACES = CELL * CELL
+_SUBPIXELS = CELL * CELL
 
 
 class Head(nn.Module):
@@ -30,12 +36,12 @@ class Head(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.low = nn.Conv2d(4, width, 3)
-        self.detail = nn.Conv2d(3 * _PLACES, width, 1, bias=False)
+        self.detail = nn.Conv2d(3 * _SUBPIXELS, width, 1, bias=False)
         self.hints = nn.Conv2d(GEOMETRY_PORTS[0]["hints"][1], width, 1, bias=False)
         self.block = Block(width)
 
-    def forward(self, told: Tensor, detail: Tensor, hints: Tensor) -> Tensor:
-        return self.block(self.low(told) + self.detail(detail) + self.hints(hints))
+    def forward(self, inputs: Tensor, detail: Tensor, hints: Tensor) -> Tensor:
+        return self.block(self.low(inputs) + self.detail(detail) + self.hints(hints))
 
 
 class Body(nn.Module):
@@ -44,9 +50,9 @@ class Body(nn.Module):
     def __init__(self, width: int, depth: int) -> None:
         super().__init__()
         self.blocks = nn.Sequential(*(Block(width) for _ in range(depth)))
-        self.mask = nn.Conv2d(width, _PLACES, 1)
-        self.masked = nn.Conv2d(_PLACES, width, 1, bias=False)
-        self.residual = nn.Conv2d(width, 3 * _PLACES, 3, padding=1, bias=False)
+        self.mask = nn.Conv2d(width, _SUBPIXELS, 1)
+        self.masked = nn.Conv2d(_SUBPIXELS, width, 1, bias=False)
+        self.residual = nn.Conv2d(width, 3 * _SUBPIXELS, 3, padding=1, bias=False)
         self.residual.weight.data *= 0.02
 
     def forward(self, x: Tensor, correction: Tensor) -> Tensor:
@@ -71,7 +77,7 @@ class Geometry(Staged):
         self.settings = {"variant": variant, "width": width, "depth": depth}
         self.variant = variant
         self.head, self.body = Head(width), Body(width, depth)
-        self.sheet_encoder, self.matcher = SheetEncoder(), PatchMatcher()
+        self.sheet_encoder, self.matcher = DetailEncoder(), PatchMatcher()
         maps = 2 if variant in ("plain", "full") else 1
         self.alignment = DualAlignment(width, maps, deformable=variant != "plain")
         self.gate = Gate(width, maps)
@@ -84,30 +90,30 @@ class Geometry(Staged):
         low, base = planes(tile["low"]), planes(tile["base"])
         hints, padded = tile["hints"].permute(0, 3, 1, 2), pad_edge(low)
         blur = 0 * padded[:, :1] + tile["blur"].view(-1, 1, 1, 1) / 3
-        told = torch.cat([padded - 128 / UNIT, blur], 1)
-        x = self.head(told, 2 * (base - enlarge(padded, CELL)), hints)
+        inputs = torch.cat([padded - 128 / UNIT, blur], 1)
+        x = self.head(inputs, 2 * (base - enlarge(padded, CELL)), hints)
         if "sheet" in tile:
             x = self._second_camera(x, low, tile)
         if "third_sheet" in tile:
-            sheet = self._sheet(tile, "third_")
-            places, confidence, patches = self.third_matcher(low, sheet.view, sheet.valid)
-            x = self.third_gate(x, take(sheet.features, places), confidence)
-        return base + 0.25 * self.body(x, hints[:, :_PLACES]).float(), patches
+            warped = self._warped(tile, "third_")
+            grid, confidence, patches = self.third_matcher(low, warped.view, warped.valid)
+            x = self.third_gate(x, sample_features(warped.features, grid), confidence)
+        return base + 0.25 * self.body(x, hints[:, :_SUBPIXELS]).float(), patches
 
-    def _sheet(self, tile: Mapping[str, Tensor], prefix: str = "") -> Sheet:
+    def _warped(self, tile: Mapping[str, Tensor], prefix: str = "") -> WarpedFeatures:
         view, valid = planes(tile[f"{prefix}view"]), tile[f"{prefix}valid"].permute(0, 3, 1, 2)
         detail = planes(tile[f"{prefix}sheet"]) - enlarge(pad_edge(view), CELL)
-        return Sheet(self.sheet_encoder(detail * valid), view, valid)
+        return WarpedFeatures(self.sheet_encoder(detail * valid), view, valid)
 
     def _second_camera(self, x: Tensor, low: Tensor, tile: Mapping[str, Tensor]) -> Tensor:
-        sheet, matches = self._sheet(tile), []
+        warped, matches = self._warped(tile), []
         if self.variant != "geometric":
-            matches.append(self.matcher(low, sheet.view, sheet.valid)[:2])
+            matches.append(self.matcher(low, warped.view, warped.valid)[:2])
         if self.variant != "patch":
-            places = pixel_grid(low) + tile["flow"].permute(0, 3, 1, 2)
-            matches.append((places, sample(sheet.valid, places, "zeros")))
+            grid = pixel_grid(low) + tile["flow"].permute(0, 3, 1, 2)
+            matches.append((grid, sample(warped.valid, grid, "zeros")))
         confidence = torch.cat([match[1] for match in matches], 1)
-        aligned = self.alignment(x, low, sheet, [match[0] for match in matches], confidence)
+        aligned = self.alignment(x, low, warped, [match[0] for match in matches], confidence)
         return self.gate(x, aligned, confidence)
 
     def ports(self) -> dict[str, Mapping[str, tuple[str, int]]]:

@@ -1,4 +1,4 @@
-"""Dual alignment and aggregation. A *map* gives each low pixel's x and y in a reference's sheet."""
+"""Dual alignment and aggregation. A *map* gives each low pixel's x and y in a reference."""
 
 from __future__ import annotations
 
@@ -12,15 +12,15 @@ from hstr_ros.networks.hstrnet_stages import sample
 FEATURES = 16
 
 
-class Sheet(NamedTuple):
-    """A reference, laid out at the low camera's size and bearing."""
+class WarpedFeatures(NamedTuple):
+    """A reference that its homography has warped onto the low frame."""
 
     features: Tensor  # of its detail, at every half of a low pixel
     view: Tensor  # as the low camera would see it
     valid: Tensor  # 1 where it shows something
 
 
-class SheetEncoder(nn.Module):
+class DetailEncoder(nn.Module):
     """Detail could not be interpolated between whole low pixels, so features lie twice as close."""
 
     def __init__(self) -> None:
@@ -34,8 +34,8 @@ class SheetEncoder(nn.Module):
         return self.layer(4 * halves.permute(0, 3, 1, 2))
 
 
-def take(features: Tensor, places: Tensor) -> Tensor:
-    return sample(features, 2 * places, "zeros")
+def sample_features(features: Tensor, grid: Tensor) -> Tensor:
+    return sample(features, 2 * grid, "zeros")
 
 
 class DualAlignment(nn.Module):
@@ -57,19 +57,24 @@ class DualAlignment(nn.Module):
             self.taps = nn.Conv2d(FEATURES, maps * FEATURES, 3, padding=2, dilation=2, bias=False)
 
     def forward(
-        self, x: Tensor, low: Tensor, sheet: Sheet, maps: Sequence[Tensor], confidence: Tensor
+        self,
+        x: Tensor,
+        low: Tensor,
+        warped: WarpedFeatures,
+        maps: Sequence[Tensor],
+        confidence: Tensor,
     ) -> Tensor:
         seen = [confidence]
-        for places in maps:
-            difference = low - sample(sheet.view, places, "border")
-            seen += [take(sheet.features, places), torch.tanh(4 * difference)]
+        for grid in maps:
+            difference = low - sample(warped.view, grid, "border")
+            seen += [sample_features(warped.features, grid), torch.tanh(4 * difference)]
         guide = self.guide(torch.cat([x, torch.cat(seen, 1).to(x.dtype)], 1))
         if not self.deformable:
             return guide
-        parts = zip(maps, self.taps(sheet.features).split(FEATURES, 1), guide.float().split(3, 1))
+        parts = zip(maps, self.taps(warped.features).split(FEATURES, 1), guide.float().split(3, 1))
         taken = [
-            take(taps, places + torch.tanh(steer[:, :2])) * torch.sigmoid(steer[:, 2:])
-            for places, taps, steer in parts
+            sample_features(taps, grid + torch.tanh(steer[:, :2])) * torch.sigmoid(steer[:, 2:])
+            for grid, taps, steer in parts
         ]
         return sum(taken[1:], taken[0])
 

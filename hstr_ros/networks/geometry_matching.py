@@ -17,8 +17,8 @@ _FILTERS = np.stack([_SLOPE, _SLOPE.T, _BEND, _BEND.T])[:, None]
 _NOISE = 3 / UNIT  # a patch with no more than this in it resembles nothing much
 
 
-class Match(NamedTuple):
-    places: Tensor  # N x 2 x h x w: the x and y of each patch's match
+class PatchMatch(NamedTuple):
+    grid: Tensor  # N x 2 x h x w: the x and y of each patch's match
     confidence: Tensor  # N x 1 x h x w: their cosine similarity
     patches: tuple[Tensor, Tensor]  # the low picture's and the reference's
 
@@ -44,7 +44,7 @@ class Search(nn.Module):
         queries = torch.cat([queries, 0 * queries[:, :1] + 2], 1).flatten(2)
         keys = torch.cat([keys, valid - 1], 1).flatten(2)
         similarity = (queries.transpose(1, 2) @ keys).view(n, -1, height, width)
-        # A maximum is many times faster to find than its place, so the column comes first.
+        # A maximum is many times faster to find than its index, so the column comes first.
         best, column = similarity.amax(2).max(2)
         line = similarity.gather(3, column[..., None, None].expand(-1, -1, height, 1))
         return best.clamp(min=0), column, line[..., 0].argmax(2)
@@ -60,15 +60,15 @@ class PatchMatcher(nn.Module):
     def describe(self, low: Tensor, view: Tensor) -> tuple[Tensor, Tensor]:
         return patches(encode(low)), patches(encode(view))
 
-    def forward(self, low: Tensor, view: Tensor, valid: Tensor) -> Match:
+    def forward(self, low: Tensor, view: Tensor, valid: Tensor) -> PatchMatch:
         """`view` is the reference at the low camera's resolution, and has the size of `low`."""
         ours, theirs = self.describe(low, view)
         found = self.search(ours.detach(), theirs.detach(), valid)
         best, x, y = (each.float().view_as(valid) for each in found)
-        return Match(torch.cat([x, y], 1), best, (ours, theirs))
+        return PatchMatch(torch.cat([x, y], 1), best, (ours, theirs))
 
 
-class Encoder(nn.Module):
+class CameraEncoder(nn.Module):
     """What one camera's encoder adds to the fixed one."""
 
     def __init__(self, width: int = 24) -> None:
@@ -87,7 +87,7 @@ class EnhancedMatcher(PatchMatcher):
 
     def __init__(self) -> None:
         super().__init__()
-        self.low_encoder, self.view_encoder = Encoder(), Encoder()
+        self.low_encoder, self.view_encoder = CameraEncoder(), CameraEncoder()
 
     def describe(self, low: Tensor, view: Tensor) -> tuple[Tensor, Tensor]:
         ours, theirs = self.low_encoder(encode(low)), self.view_encoder(encode(view))

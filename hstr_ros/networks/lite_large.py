@@ -22,27 +22,27 @@ from hstr_ros.networks.sampling import UNIT, constant, enlarge, local_mean, pad_
 from hstr_ros.networks.staged import Staged
 
 _LEVELS = 8  # grey levels in the stage's unit: what is left to correct is small
-_TOLD = 4 + CANDIDATES + 2 * (CANDIDATES + 1) + LARGE_HINTS
+_FEATURES = 4 + CANDIDATES + 2 * (CANDIDATES + 1) + LARGE_HINTS
 _CELL_MEAN = np.tile(np.eye(3), CELL * CELL)[..., None, None] / CELL**2
 
 
-class Opinion(nn.Module):
+class CandidateLayers(nn.Module):
     """The layers that one candidate has to itself."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
         self.read = nn.Conv2d(CELLS, width, 1, bias=False)
-        self.gate = _quiet(nn.Conv2d(width, CELLS, 1))
+        self.gate = _near_zero(nn.Conv2d(width, CELLS, 1))
 
 
-class Stage(nn.Module):
+class CandidateBlender(nn.Module):
     """A gate for each candidate's difference from the base, and then a residual."""
 
     def __init__(self, width: int, depth: int) -> None:
         super().__init__()
         wide = 2 * width
-        self.told = nn.Conv2d(_TOLD, width, 3, padding=1)
-        self.opinions: Any = nn.ModuleList(Opinion(width) for _ in range(CANDIDATES + 1))
+        self.told = nn.Conv2d(_FEATURES, width, 3, padding=1)
+        self.opinions: Any = nn.ModuleList(CandidateLayers(width) for _ in range(CANDIDATES + 1))
         self.before = Block(width)
         self.down = nn.Conv2d(width, wide, 3, 2, 1)
         self.context = nn.Sequential(*(Block(wide) for _ in range(depth)))
@@ -50,10 +50,10 @@ class Stage(nn.Module):
         self.after = Block(width)
         self.gated = nn.Conv2d(CELLS, width, 1, bias=False)
         self.last = Block(width)
-        self.residual = _quiet(nn.Conv2d(width, CELLS, 1))
+        self.residual = _near_zero(nn.Conv2d(width, CELLS, 1))
 
-    def forward(self, told: Tensor, differences: Sequence[Tensor]) -> Tensor:
-        x, details = self.told(told), []
+    def forward(self, features: Tensor, differences: Sequence[Tensor]) -> Tensor:
+        x, details = self.told(features), []
         for layers, difference in zip(self.opinions, differences):
             difference = difference.type_as(x)  # training is far slower on mixed types
             x = x + layers.read(difference.clamp(-4, 4))
@@ -67,7 +67,7 @@ class Stage(nn.Module):
         return change + self.residual(self.last(x + self.gated(2 * change)))
 
 
-def _quiet(layer: nn.Conv2d) -> nn.Conv2d:
+def _near_zero(layer: nn.Conv2d) -> nn.Conv2d:
     """So that a new stage changes next to nothing."""
     for parameter in layer.parameters():
         parameter.data *= 0.03
@@ -81,7 +81,7 @@ class LiteLarge(Staged):
     def __init__(self, width: int = 48, depth: int = 2) -> None:
         super().__init__()
         self.settings = {"width": width, "depth": depth}
-        self.refiner, self.stage = Refiner(), Stage(width, depth)
+        self.refiner, self.stage = Refiner(), CandidateBlender(width, depth)
 
     def ports(self) -> dict[str, Mapping[str, tuple[str, int]]]:
         return {STAGE: LARGE_PORTS}
@@ -95,25 +95,27 @@ class LiteLarge(Staged):
         }
         return {**super().graphs(), "locate": Graph(self, self._locate, inputs, ["refined"])}
 
-    def _locate(self, low: Tensor, soft: Tensor, flow: Tensor, homography: Tensor) -> list[Tensor]:
+    def _locate(
+        self, low: Tensor, blurred: Tensor, flow: Tensor, homography: Tensor
+    ) -> list[Tensor]:
         """The pictures are grey, in levels."""
-        *_, flow = self.refiner(low / UNIT, soft / UNIT, flow.permute(0, 3, 1, 2), homography)
+        *_, flow = self.refiner(low / UNIT, blurred / UNIT, flow.permute(0, 3, 1, 2), homography)
         return [flow.permute(0, 2, 3, 1)]
 
     def forward(self, tile: Mapping[str, Tensor]) -> tuple[Tensor, Sequence[Tensor]]:
-        """While the refiner learns, it takes that one's arguments instead, and gives its flows."""
+        """Given the refiner's inputs instead, as in its training, it returns its flows."""
         if "flow" in tile:
             *earlier, flow = self.refiner(
                 *map(tile.get, ["low_grey", "soft", "flow", "homography"])
             )
             return flow, earlier
         low, base = planes(tile["low"]), planes(tile["base"])
-        misfits, hints = (tile[name].permute(0, 3, 1, 2) for name in ("misfits", "hints"))
-        surprise = torch.log((misfits - local_mean(misfits, 5)).abs() + 0.3)
+        residuals, hints = (tile[name].permute(0, 3, 1, 2) for name in ("misfits", "hints"))
+        surprise = torch.log((residuals - local_mean(residuals, 5)).abs() + 0.3)
         blur = 0 * low[:, :1] + tile["blur"].view(-1, 1, 1, 1) / 3
-        squashed = misfits / (2 + misfits.abs() / 4)
-        told = [low - 128 / UNIT, blur, planes(tile["origins"]) / 8, squashed, surprise, hints]
+        squashed = residuals / (2 + residuals.abs() / 4)
+        features = [low - 128 / UNIT, blur, planes(tile["origins"]) / 8, squashed, surprise, hints]
         differences = [2 * (base - enlarge(pad_edge(low), CELL))]
         for number in range(CANDIDATES):
             differences.append((planes(tile[f"candidate{number}"]) - base) * (UNIT / _LEVELS))
-        return base + self.stage(torch.cat(told, 1), differences).float() * (_LEVELS / UNIT), ()
+        return base + self.stage(torch.cat(features, 1), differences).float() * (_LEVELS / UNIT), ()

@@ -22,11 +22,11 @@ from hstr_ros.core.homography import pixel_places
 from hstr_ros.core.images import sample, size_of
 from hstr_ros.core.optics import CELL
 from hstr_ros.core.ports import CANDIDATES, LARGE_HINTS
-from hstr_ros.runners.fine_flow import in_cells, to_grey
-from hstr_ros.runners.sources import Candidate, Source
+from hstr_ros.runners.fine_flow import to_full_size, to_grey
+from hstr_ros.runners.sources import Candidate, SharpSource
 from hstr_ros.runners.stage import Planes, to_cells
 
-_MOST_AHEAD = 1.5  # of the time between two references, for which their motion is carried on
+_MOST_AHEAD = 1.5  # of the time between two references, for which their motion is extrapolated
 
 
 class Candidates:
@@ -38,9 +38,9 @@ class Candidates:
         base: np.ndarray,
         low: CameraFrame,
         blur: float,
-        nearest: Source | None,
-        second: Source | None,
-        last: Source | None,
+        nearest: SharpSource | None,
+        second: SharpSource | None,
+        last: SharpSource | None,
     ) -> tuple[Planes, np.ndarray | None]:
         """The stage's inputs, and the motion since `last`, in low pixels.
 
@@ -55,39 +55,39 @@ class Candidates:
             grey = cv2.cvtColor(base, cv2.COLOR_BGR2GRAY)
             found[1] = nearest.warp(self._fine(grey, nearest.grey))
             age = low.stamp - nearest.reference.stamp
-            hints[..., :2] = np.cos(2 * np.pi * found[0].places)  # resampling blurs between pixels
+            hints[..., :2] = np.cos(2 * np.pi * found[0].grid)  # resampling blurs between pixels
             hints[..., 2] = np.log1p(abs(age) * 30)
             if second:
                 found[3] = second.warp(second.full_flow_from(low))
                 share = age / (second.reference.stamp - nearest.reference.stamp)
                 hints[..., 3] = share = np.clip(share, -_MOST_AHEAD, _MOST_AHEAD)
-                found[2] = nearest.warp(self._carried_on(flow, nearest, second, float(share)))
+                found[2] = nearest.warp(self._extrapolated(flow, nearest, second, float(share)))
         if last:
             found[4] = last.warp(last.full_flow_from(low))
-            hints[..., 4:] = np.cos(2 * np.pi * found[4].places)
-            motion = (found[4].places - in_cells(pixel_places(size_of(low.grey)))) / CELL
+            hints[..., 4:] = np.cos(2 * np.pi * found[4].grid)
+            motion = (found[4].grid - to_full_size(pixel_places(size_of(low.grey)))) / CELL
 
-        def misfit(picture: np.ndarray) -> np.ndarray:
+        def residual(picture: np.ndarray) -> np.ndarray:
             return seen - optics.reduce(to_grey(picture), blur)
 
         seen, cells = to_grey(low.image), to_cells(base)
-        pictures, misfits = [cells] * CANDIDATES, [misfit(base)] * (CANDIDATES + 1)
-        origins = [np.zeros_like(low.grey)] * CANDIDATES
+        pictures, residuals = [cells] * CANDIDATES, [residual(base)] * (CANDIDATES + 1)
+        provenances = [np.zeros_like(low.grey)] * CANDIDATES
         for number, (picture, provenance, _) in found.items():
-            pictures[number], origins[number] = to_cells(picture), provenance
-            misfits[number + 1] = misfit(picture)
+            pictures[number], provenances[number] = to_cells(picture), provenance
+            residuals[number + 1] = residual(picture)
         planes = {
             "low": low.image,
             "base": cells,
             **{f"candidate{number}": picture for number, picture in enumerate(pictures)},
-            "origins": cv2.merge(origins),
-            "misfits": cv2.merge(misfits),
+            "origins": cv2.merge(provenances),
+            "misfits": cv2.merge(residuals),
             "hints": hints,
         }
         return planes, motion
 
-    def _carried_on(
-        self, flow: np.ndarray, nearest: Source, second: Source, share: float
+    def _extrapolated(
+        self, flow: np.ndarray, nearest: SharpSource, second: SharpSource, share: float
     ) -> np.ndarray:
         """`flow`, with its fine structure taken from the references. The camera's shake stays."""
         if second not in nearest.motions:

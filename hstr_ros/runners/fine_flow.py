@@ -16,7 +16,7 @@ def to_grey(image: np.ndarray) -> np.ndarray:
     return cv2.cvtColor(image.astype(np.float32), cv2.COLOR_BGR2GRAY)
 
 
-def in_cells(points: np.ndarray) -> np.ndarray:
+def to_full_size(points: np.ndarray) -> np.ndarray:
     """Low pixels to those of a picture `CELL` times the size."""
     return CELL * points + np.float32((CELL - 1) / 2)
 
@@ -26,11 +26,11 @@ def with_slopes(grey: np.ndarray) -> np.ndarray:
     return cv2.merge([grey, *(cv2.Sobel(grey, -1, x, 1 - x, scale=CELL / 8) for x in (1, 0))])
 
 
-def follow(grey: np.ndarray, target: np.ndarray, flow: np.ndarray) -> np.ndarray:
+def refine_flow(grey: np.ndarray, target: np.ndarray, flow: np.ndarray) -> np.ndarray:
     """Refine the flow from a grey low frame into `target`, from `with_slopes`, by Lucas-Kanade."""
     grid = pixel_places(size_of(grey))
     for _ in range(2):
-        seen, dx, dy = cv2.split(sample(target, in_cells(grid + flow)))
+        seen, dx, dy = cv2.split(sample(target, to_full_size(grid + flow)))
         error = grey - seen
         error -= cv2.blur(error, (7, 7))
         smooth = cv2.blur(flow, (7, 7))

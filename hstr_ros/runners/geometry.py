@@ -8,7 +8,7 @@ from hstr_ros.backends import Backend
 from hstr_ros.core.flow import Flow
 from hstr_ros.runners.base import FrameInputs
 from hstr_ros.runners.geometry_frames import hints, neighbours
-from hstr_ros.runners.geometry_inputs import CAMERAS, GeometryInputs, make_sheet
+from hstr_ros.runners.geometry_inputs import CAMERAS, GeometryInputs, reference_planes
 from hstr_ros.runners.reference import AlignedReference
 from hstr_ros.runners.stage import to_cells
 from hstr_ros.runners.staged import StagedRunner
@@ -33,8 +33,8 @@ class GeometryRunner(StagedRunner):
             "hints": hints(base, blur, low, neighbours(inputs), self._flow),
         }
         for camera, reference in zip(CAMERAS, _cameras(sides[0]) if sides else ()):
-            sheet = make_sheet(reference, low, self._flow)
-            planes.update((camera + name, value) for name, value in sheet.items())
+            warped = reference_planes(reference, low, self._flow)
+            planes.update((camera + name, value) for name, value in warped.items())
         return self._refine(GeometryInputs(planes, blur))
 
 

@@ -1,6 +1,6 @@
-"""What neighbouring low frames say of a sharp picture.
+"""Multi-frame super-resolution: what neighbouring low frames add to a sharp picture.
 
-A moving low camera samples the ground at other places in each frame. Where those samples differ
+A moving low camera samples the ground at other points in each frame. Where those samples differ
 from the picture, as the low camera would see it, they hold detail that one frame lacks.
 """
 
@@ -19,7 +19,7 @@ from hstr_ros.core.images import sample
 from hstr_ros.core.optics import CELL, soften
 from hstr_ros.core.ports import GEOMETRY_HINTS
 from hstr_ros.runners.base import FrameInputs
-from hstr_ros.runners.fine_flow import follow, in_cells, to_grey, with_slopes
+from hstr_ros.runners.fine_flow import refine_flow, to_full_size, to_grey, with_slopes
 from hstr_ros.runners.stage import to_cells
 
 _EARLIER, _LATER = (1, 2, 3, 4, 6, 8), 3  # frames
@@ -49,7 +49,7 @@ def hints(
 ) -> np.ndarray:
     """h x w x `GEOMETRY_HINTS`, for a picture of `low` at `CELL` times its size.
 
-    The channels are the cells of the grey correction that best explains all the frames; the other
+    The channels are the unshuffled grey correction that best explains all the frames; the other
     frames' mean difference from the picture, in colour; how far their samples lie between this
     frame's, in x and y; their weight; and their disagreement.
     """
@@ -57,37 +57,37 @@ def hints(
     result = np.zeros((height, width, GEOMETRY_HINTS), np.float32)
     if not others:
         return result
-    soft, grid = soften(picture.astype(np.float32), blur), pixel_places((width, height))
-    target, told = with_slopes(to_grey(soft)), np.zeros((height, width, 7), np.float32)
-    places, errors, weights = [], [], []
+    blurred, grid = soften(picture.astype(np.float32), blur), pixel_places((width, height))
+    target, totals = with_slopes(to_grey(blurred)), np.zeros((height, width, 7), np.float32)
+    indices, errors, weights = [], [], []
     for frame, age in [(low, 0), *others]:
-        shift = follow(frame.grey, target, flow(frame.grey, low.grey)) if age else 0 * grid
-        points = in_cells(grid + shift)
-        colour = frame.image - sample(soft, points, cv2.INTER_CUBIC)
+        shift = refine_flow(frame.grey, target, flow(frame.grey, low.grey)) if age else 0 * grid
+        points = to_full_size(grid + shift)
+        colour = frame.image - sample(blurred, points, cv2.INTER_CUBIC)
         colour -= cv2.blur(colour, (7, 7))  # a change of exposure is no detail
         error = to_grey(colour)
-        misfit = cv2.blur(error * error, (3, 3))
+        residual = cv2.blur(error * error, (3, 3))
         aliasing = 0.01 * cv2.blur(cv2.Laplacian(frame.grey, cv2.CV_32F) ** 2, (3, 3))
-        weight = 1 / (1 + (misfit / (_NOISE + aliasing)) ** 2) / (1 + 0.3 * age)
+        weight = 1 / (1 + (residual / (_NOISE + aliasing)) ** 2) / (1 + 0.3 * age)
         x, y = cv2.split(np.rint(points).astype(np.int32))
         weight *= (x > 0) & (x < CELL * width - 1) & (y > 0) & (y < CELL * height - 1)
-        places.append((y * (CELL * width) + x).clip(0, target[..., 0].size - 1))
+        indices.append((y * (CELL * width) + x).clip(0, target[..., 0].size - 1))
         errors.append(weight * error)
         weights.append(weight)
         if age:
             between = 4 * np.abs(shift - np.rint(shift))
             planes = [weight * each for each in (*cv2.split(colour), *cv2.split(between))]
-            planes += [weight, np.log1p(misfit)]
-            told += sample(cv2.merge(planes), grid - shift)
+            planes += [weight, np.log1p(residual)]
+            totals += sample(cv2.merge(planes), grid - shift)
     sums = (
-        np.bincount(np.ravel(places), np.ravel(each), target[..., 0].size)
+        np.bincount(np.ravel(indices), np.ravel(each), target[..., 0].size)
         .astype(np.float32)
         .reshape(target.shape[:2])
         for each in (errors, weights)
     )
     result[..., :-7] = to_cells(_deblur(*sums, blur=blur)[..., None]) / 4
-    result[..., -7:-2] = told[..., :5] / (2 * told[..., 5:6] + 1)
-    result[..., -2], result[..., -1] = told[..., 5] / 3, told[..., 6] / (3 * len(others))
+    result[..., -7:-2] = totals[..., :5] / (2 * totals[..., 5:6] + 1)
+    result[..., -2], result[..., -1] = totals[..., 5] / 3, totals[..., 6] / (3 * len(others))
     return result
 
 

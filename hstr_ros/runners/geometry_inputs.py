@@ -1,7 +1,4 @@
-"""What the `geometry` model's stage reads.
-
-A *sheet* is a reference laid over the low frame by its homography.
-"""
+"""What the `geometry` model's stage reads."""
 
 from __future__ import annotations
 
@@ -13,22 +10,24 @@ from hstr_ros.core.frames import CameraFrame
 from hstr_ros.core.images import size_of
 from hstr_ros.core.ports import WARPED_PORTS
 from hstr_ros.core.tiles import Box
-from hstr_ros.runners.fine_flow import follow, to_grey, with_slopes
+from hstr_ros.runners.fine_flow import refine_flow, to_grey, with_slopes
 from hstr_ros.runners.reference import AlignedReference
-from hstr_ros.runners.stage import Inputs, Planes, lay, to_cells
+from hstr_ros.runners.stage import Inputs, Planes, to_cells, warp_to_low
 
 CAMERAS = "", "third_"  # the prefixes of their inputs
 
 
-def make_sheet(reference: AlignedReference, low: CameraFrame, flow: Flow) -> Planes:
-    """With `flow` to it from the low frame, which completes the geometric matcher."""
+def reference_planes(reference: AlignedReference, low: CameraFrame, flow: Flow) -> Planes:
+    """A reference, warped by its homography, and the flow into it: the geometric matcher."""
     size, to_low = size_of(low.image), reference.to_low
-    soft = lay(reference.pixels.blurred, to_low, size)
+    blurred = warp_to_low(reference.pixels.blurred, to_low, size)
     return {
-        "sheet": to_cells(lay(reference.pixels.sharp, to_low, size)),
-        "view": cv2.resize(soft, size),
+        "sheet": to_cells(warp_to_low(reference.pixels.sharp, to_low, size)),
+        "view": cv2.resize(blurred, size),
         "valid": cv2.erode(reference.inside, np.ones((3, 3)))[..., None].astype(np.float32),
-        "flow": follow(low.grey, with_slopes(to_grey(soft)), flow(low.grey, reference.view)),
+        "flow": refine_flow(
+            low.grey, with_slopes(to_grey(blurred)), flow(low.grey, reference.view)
+        ),
     }
 
 
@@ -43,7 +42,7 @@ class GeometryInputs(Inputs):
         self.graph = f"refine{len(self.reaches)}"
 
     def _cut(self, box: Box) -> Planes:
-        """Each sheet is cut from the nearest part of its reference."""
+        """A tile outside a reference's view gets the nearest part of that reference."""
         tile = super()._cut(box)
         for camera, reach in self.reaches.items():
             window = _toward(box, reach)

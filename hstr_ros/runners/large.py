@@ -15,26 +15,28 @@ from hstr_ros.kernels import composite
 from hstr_ros.runners.base import FrameInputs
 from hstr_ros.runners.candidates import Candidates
 from hstr_ros.runners.reference import AlignedReference
-from hstr_ros.runners.sources import Source, Sources
+from hstr_ros.runners.sources import SharpSource, SharpSources
 from hstr_ros.runners.stage import Inputs
 from hstr_ros.runners.staged import StagedRunner
 
 _REACH = 1.0  # seconds, within which an earlier reference or output still helps
-# The most of the stage's change that the next frame builds on: where a reference reaches, and not.
+# The largest share of the stage's change that is fed back, within a reference's view and outside.
 _KEPT, _KEPT_ALONE = 0.85, 0.6
 _NEW = 0.06  # low pixels from the last frame's samples, at which this one's are wholly new
 
 
 class _Memory:
+    """The sharp pictures from earlier frames that the stage may still use."""
+
     def __init__(self) -> None:
-        self.nearest: Source | None = None
-        self.earlier: Source | None = None  # the one that `nearest` replaced
-        self.output: Source | None = None
+        self.nearest: SharpSource | None = None
+        self.earlier: SharpSource | None = None  # the one that `nearest` replaced
+        self.output: SharpSource | None = None
 
 
 class LargeRunner(StagedRunner):
     def __init__(self, backend: Backend, scale: int) -> None:
-        self._candidates, self._sources = Candidates(), Sources(backend)
+        self._candidates, self._sources = Candidates(), SharpSources(backend)
         super().__init__(backend, scale, self._sources.flow_into)
         # The Fuser starts a new history when the view changes or time goes back.
         self._memories: WeakKeyDictionary[History, _Memory] = WeakKeyDictionary()
@@ -66,7 +68,7 @@ class LargeRunner(StagedRunner):
 def _worth_keeping(
     picture: np.ndarray, base: np.ndarray, motion: np.ndarray, seen: np.ndarray
 ) -> np.ndarray:
-    """The picture, blended towards its base where the low camera has sampled no new places.
+    """The picture, blended towards its base where the low camera has sampled no new points.
 
     There, as in a hover, the stage would only sharpen the same edges until they ring.
     """
@@ -75,6 +77,6 @@ def _worth_keeping(
     return composite.blend(base, picture, share)
 
 
-def _apart(source: Source | None, stamp: float) -> bool:
+def _apart(source: SharpSource | None, stamp: float) -> bool:
     """Whether it is of another moment, and near enough to help."""
     return source is not None and SAME_TIME < abs(source.reference.stamp - stamp) < _REACH

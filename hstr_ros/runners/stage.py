@@ -15,10 +15,10 @@ from hstr_ros.core.tiles import Box
 Planes = Dict[str, np.ndarray]
 
 
-def to_cells(image: np.ndarray) -> np.ndarray:
-    """H x W x C to h x w x (`CELL`² C), in the order of `networks.sampling`."""
-    height, width = image.shape[0] // CELL, image.shape[1] // CELL
-    return image.reshape(height, CELL, width, -1).swapaxes(1, 2).reshape(height, width, -1)
+def to_cells(image: np.ndarray, scale: int = CELL) -> np.ndarray:
+    """Pixel-unshuffle H x W x C to h x w x (`scale`² C), in the order of `networks.sampling`."""
+    height, width = image.shape[0] // scale, image.shape[1] // scale
+    return image.reshape(height, scale, width, -1).swapaxes(1, 2).reshape(height, width, -1)
 
 
 def flip(planes: np.ndarray, axes: tuple[int, ...]) -> np.ndarray:
@@ -29,8 +29,8 @@ def flip(planes: np.ndarray, axes: tuple[int, ...]) -> np.ndarray:
     return np.flip(planes, tuple(axis - 3 for axis in axes)).take(order, -1)
 
 
-def lay(image: np.ndarray, to_low: np.ndarray, low_size: Size) -> np.ndarray:
-    """An image over the low frame, at `CELL` times its size."""
+def warp_to_low(image: np.ndarray, to_low: np.ndarray, low_size: Size) -> np.ndarray:
+    """An image warped onto the low frame, at `CELL` times its size."""
     size = CELL * low_size[0], CELL * low_size[1]
     matrix = resize_matrix(low_size, size) @ to_low
     return cv2.warpPerspective(image, matrix, size, None, cv2.INTER_CUBIC, cv2.BORDER_REPLICATE)
@@ -43,6 +43,12 @@ class Inputs:
 
     def __init__(self, planes: Planes, blur: float) -> None:
         self.planes, self.blur = planes, blur
+
+    @classmethod
+    def of_tile(cls, tile: Planes, **extra: np.ndarray) -> Inputs:
+        """The reverse of `crop`, with `extra` planes added. It copies them all."""
+        planes = {**{name: value[0] for name, value in tile.items() if name != "blur"}, **extra}
+        return cls({name: value.copy() for name, value in planes.items()}, tile["blur"].item())
 
     def crop(self, box: Box) -> Planes:
         """A batch of one tile."""

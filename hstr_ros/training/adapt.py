@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import copy
-import itertools
 import math
 import time
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Callable, NamedTuple, Sequence
 
 import numpy as np
 from tqdm import tqdm
 
-from hstr_ros.backends.recorder import Recorder
 from hstr_ros.core.images import size_of
 from hstr_ros.core.weights import Weights
 from hstr_ros.evaluation.flight.pairing import PairedPicture
@@ -21,21 +20,20 @@ from hstr_ros.evaluation.metrics import psnr
 from hstr_ros.fusion.fuser import Fuser
 from hstr_ros.fusion.rig import Rig
 from hstr_ros.networks import from_weights
+from hstr_ros.networks.staged import Staged
 from hstr_ros.recordings.recording import Recording
-from hstr_ros.training.adapt_flight import BagPass
-from hstr_ros.training.adapt_lessons import GeometryLesson, Lesson, LiteLesson, StageLesson
+from hstr_ros.training.adapt_recording import RecordingPass
+from hstr_ros.training.adapt_task import AdaptationTask
+from hstr_ros.training.processes import join_processes
 from hstr_ros.training.ranges import with_ranges
 from hstr_ros.training.recipe import Recipe
-from hstr_ros.training.team import join_team
-from hstr_ros.training.trainer import Trainer
+from hstr_ros.training.trainer import Diverged, Trainer
 
 NewFuser = Callable[[Weights, "Rig | None"], Fuser]
 
-READING, JUDGING = 0.2, 0.06  # the most of the time that each may take
+READING, SCORING = 0.2, 0.06  # the most of the time that each may take
 MAX_LOSS_ALONE = 0.3  # dB that the new weights may lose on frames with no reference
 _RATE = 1e-3
-_STAGES = {"lite-large": StageLesson, "geometry": GeometryLesson}
-_REFRESH = 50  # steps between copies of the network for making scenes
 
 
 class Score(NamedTuple):
@@ -71,70 +69,61 @@ def adapt(
     """`most_steps` is for each part of the model. The new weights come back even if they lose."""
     start, network = time.monotonic(), from_weights(weights)
     recipe = Recipe(rate=_RATE, seed=seed, steps=most_steps)
-    parts: list[tuple[Any, type[Lesson], Recipe]] = [(network, LiteLesson, recipe)]
-    if weights.model in _STAGES:  # its stage corrects its base, so the base must come first
+    parts: list[tuple[Any, Recipe]] = [(network, recipe)]
+    if isinstance(network, Staged):  # its stage corrects its base, so the base must come first
         stage = replace(recipe, model=weights.model, settings=weights.settings, crop=128)
-        parts = [(network.base, LiteLesson, recipe), (network, _STAGES[weights.model], stage)]
+        parts = [(network.base, recipe), (network, stage)]
+
+    def open_fuser(weights: Weights, rig: Rig | None) -> Fuser:
+        fuser = new_fuser(weights, rig)
+        fuser.effort = 1  # so that the network runs on the whole frame
+        return fuser
 
     new, end, steps = weights, math.inf, 0
-    judged: list[PairedPicture] = []
-    for number, (module, kind, recipe) in enumerate(parts, 1):
-        lesson, started = kind(copy.deepcopy(module).eval(), recipe), time.monotonic()
-        fuser, loading = new_fuser(new, None), time.monotonic() - started
-        fuser.backend, fuser.effort = Recorder(fuser.backend), 1  # the network runs everywhere
-        flight = BagPass(recording, READING * seconds / len(parts))
-        rig, end = flight.teach(fuser, lesson, end), flight.end
-        if not judged:
-            judged = flight.judging_part(JUDGING * seconds / (3 * flight.pace))
-            frames = judged[-1].index - judged[0].index
-            seconds_left = seconds - 3 * (loading + flight.pace * frames)  # for all but judging
-        del flight, fuser
-        lesson.start(rig.blur)
-        steps += _train(module, lesson, start + seconds_left * number / len(parts))
-        state = network.cpu().state_dict()
-        tensors = {name: x.numpy().copy() for name, x in state.items()}
+    scored: list[PairedPicture] = []
+    for number, (module, recipe) in enumerate(parts, 1):
+        task, started = AdaptationTask(recipe, copy.deepcopy(module).eval()), time.monotonic()
+        fuser, loading = open_fuser(new, None), time.monotonic() - started
+        reader = RecordingPass(recording, READING * seconds / len(parts))
+        rig, end = reader.collect(fuser, task, end), reader.end
+        if not scored:
+            scored = reader.scoring_part(SCORING * seconds / (3 * reader.pace))
+            frames = scored[-1].index - scored[0].index
+            seconds_left = seconds - 3 * (loading + reader.pace * frames)  # for all but scoring
+        del reader, fuser
+        task.measure_camera(rig.blur)
+        steps += _train(module, task, start + seconds_left * number / len(parts))
+        tensors = {name: x.numpy().copy() for name, x in network.cpu().state_dict().items()}
         new = with_ranges(replace(weights, tensors=tensors))
-    before, after, count = _judge(judged, [weights, new], new_fuser, rig)
-    return Adapted(new, rig, before, after, steps, lesson.frames, count)
+    (before, _), (after, count) = (_score(scored, open_fuser(each, rig)) for each in (weights, new))
+    return Adapted(new, rig, before, after, steps, task.frames, count)
 
 
-def _train(module: Any, lesson: Lesson, deadline: float) -> int:
+def _train(module: Any, task: AdaptationTask, deadline: float) -> int:
     """The rate's schedule is stretched so as to end at the deadline. Returns the steps taken."""
-    with join_team() as team, tqdm(
-        desc="training", leave=False, disable=None, unit="step"
-    ) as progress:
-        trainer, start = Trainer(module, lesson.recipe, team), time.monotonic()
-        for count in itertools.count(1):
-            trainer.learn(lesson.loss, lesson.batch())
+    progress = tqdm(desc="training", leave=False, disable=None, unit="step")
+    # After divergence the last good step is scored like any other.
+    with join_processes() as processes, progress, suppress(Diverged):
+        trainer, start = Trainer(module, task.recipe, processes), time.monotonic()
+        for count, _ in enumerate(trainer.fit(task, iter(task.batch, None)), 1):
             now = time.monotonic()
-            if now >= deadline or count == lesson.recipe.steps:
+            if now >= deadline:
                 break
             fitting = count + math.ceil(count * (deadline - now) / (now - start))
-            progress.total = total = min(fitting, lesson.recipe.steps)
+            progress.total = min(fitting, task.recipe.steps)
             progress.update()
-            trainer.recipe = replace(trainer.recipe, steps=total)
-            if count % _REFRESH == 0:
-                lesson.latest.load_state_dict(module.state_dict())
+            trainer.recipe = replace(task.recipe, steps=progress.total)
     return trainer.step
 
 
-def _judge(
-    steps: Sequence[PairedPicture], weights: Sequence[Weights], new_fuser: NewFuser, rig: Rig
-) -> tuple[Score, Score, int]:
-    """Fly the steps with each of two sets of weights, with references and without."""
-    scores = []
-    for each in weights:
-        fuser = new_fuser(each, rig)
-        fuser.effort = 1
-        for kind in HoldOutStream, NoReferenceStream:
-            fuser.reset()
-            values = [
-                psnr(frame.image, image, mask)
-                for step, (frame,) in play(steps, [kind(fuser)])
-                for image, mask in (
-                    t.render(size_of(frame.image), frame.window) for t in step.truths
-                )
-                if mask.any()
-            ]
-            scores.append(float(np.mean(values)) if values else math.nan)
-    return Score(*scores[:2]), Score(*scores[2:]), len(values)
+def _score(steps: Sequence[PairedPicture], fuser: Fuser) -> tuple[Score, int]:
+    """With references and without. Also returns the number of held-out frames."""
+    means = []
+    for kind in HoldOutStream, NoReferenceStream:
+        fuser.reset()
+        values = []
+        for step, (frame,) in play(steps, [kind(fuser)]):
+            truths = (truth.render(size_of(frame.image), frame.window) for truth in step.truths)
+            values += [psnr(frame.image, image, mask) for image, mask in truths if mask.any()]
+        means.append(float(np.mean(values)) if values else math.nan)
+    return Score(*means), len(values)

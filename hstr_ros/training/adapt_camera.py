@@ -7,7 +7,8 @@ import numpy as np
 
 from hstr_ros.core import optics
 from hstr_ros.core.optics import CELL
-from hstr_ros.training.cameras import LowCamera, expose
+from hstr_ros.simulation.sensor import expose
+from hstr_ros.training.cameras import LowCamera
 from hstr_ros.training.footage import Footage
 from hstr_ros.training.scenes import Random
 
@@ -18,7 +19,7 @@ _STILLS, _STILL_SIDE = 24, 768
 
 
 class Reservoir(list):  # type: ignore[type-arg]
-    """An even sample of all that is offered."""
+    """A uniform random sample of all that is offered, in bounded memory."""
 
     def __init__(self, rng: Random) -> None:
         self._rng, self._offered = rng, 0
@@ -27,8 +28,8 @@ class Reservoir(list):  # type: ignore[type-arg]
         self._offered += 1
         if len(self) < room:
             self.append(item)
-        elif (place := self._rng.integers(self._offered)) < len(self):
-            self[place] = item
+        elif (index := self._rng.integers(self._offered)) < len(self):
+            self[index] = item
 
 
 class MeasuredCamera(LowCamera):
@@ -47,18 +48,19 @@ def film(truth: np.ndarray, kernel: np.ndarray) -> np.ndarray:
     return cv2.filter2D(truth, cv2.CV_32F, kernel, anchor=(CELL * _REACH,) * 2)[::CELL, ::CELL]
 
 
-class Studies(Footage):
-    """Pairs of a low frame and its truth: they measure the camera, and serve as scenery."""
+class RigFootage(Footage):
+    """The rig's low frames with their truths. They measure the camera, and serve as stills."""
 
-    def __init__(self, rng: Random) -> None:
+    def __init__(self, seed: int) -> None:
         super().__init__()
-        self._rng, self._samples, self._scenery = rng, Reservoir(rng), Reservoir(rng)
+        rng = np.random.default_rng([seed, 2])
+        self._rng, self._samples, self._truths = rng, Reservoir(rng), Reservoir(rng)
 
     def add(self, low: np.ndarray, truth: np.ndarray, usable: np.ndarray) -> None:
         """`truth` is `CELL` times the size of `low`, and of its mask `usable`."""
         x, y, width, height = (CELL * n for n in cv2.boundingRect(usable))
         width, height = min(width, _STILL_SIDE), min(height, _STILL_SIDE)
-        self._scenery.offer(truth[y : y + height, x : x + width].copy(), _STILLS)
+        self._truths.offer(truth[y : y + height, x : x + width].copy(), _STILLS)
         inner = cv2.erode(usable, np.ones((2 * _REACH + 1,) * 2), borderValue=0)  # type: ignore[call-overload]
         rows, columns = self._rng.permutation(np.argwhere(inner))[:_EACH].T
         taps = np.arange(_SIDE) - CELL * _REACH
@@ -69,10 +71,10 @@ class Studies(Footage):
     def still(self, rng: Random) -> np.ndarray:
         if rng.random() < 0.5:
             return super().still(rng)
-        return np.asarray(self._scenery[rng.integers(len(self._scenery))])
+        return np.asarray(self._truths[rng.integers(len(self._truths))])
 
     def measure(self, blur: float) -> tuple[np.ndarray, float]:
-        """The camera's kernel and noise. Where the pictures say little, it stays as `blur` says."""
+        """The camera's kernel and noise. A ridge regression, towards the Gaussian of `blur`."""
         taps = np.pad(optics.spread(blur), (_SIDE - len(optics.spread(blur))) // 2)
         kernel = np.outer(taps, taps).astype(np.float32).ravel()
         samples = np.concatenate(self._samples).astype(np.float32)

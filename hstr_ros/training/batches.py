@@ -4,24 +4,22 @@ from __future__ import annotations
 
 import signal
 from contextlib import contextmanager
-from typing import Any, Callable, Iterator, Union
+from typing import Any, Iterator
 
 import cv2
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
 from hstr_ros.errors import HstrError
-from hstr_ros.networks.graph import Network
-from hstr_ros.training.alignment_task import AlignmentTask
 from hstr_ros.training.footage import Footage
 from hstr_ros.training.geometry_task import GeometryTask
 from hstr_ros.training.hstrnet_task import HstrnetTask
 from hstr_ros.training.large_task import LargeTask
-from hstr_ros.training.lite_task import Batch, LiteTask
+from hstr_ros.training.lite_task import LiteTask
 from hstr_ros.training.recipe import REFINER, Recipe
-from hstr_ros.training.stage_task import StageTask
+from hstr_ros.training.refiner_task import RefinerTask
+from hstr_ros.training.task import Batch, Task
 
-Task = Union[LiteTask, HstrnetTask, StageTask]
-_TASKS: dict[str, Callable[[Recipe, Footage, list[int]], Task]] = {
+_TASKS: dict[str, type[Task]] = {
     "lite": LiteTask,
     "lite-large": LargeTask,
     "hstrnet": HstrnetTask,
@@ -31,23 +29,21 @@ STOP_SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
 
 
 def new_task(recipe: Recipe, footage: Footage, seed: list[int]) -> Task:
-    kind = AlignmentTask if recipe.part == REFINER else _TASKS[recipe.model]
+    kind = RefinerTask if recipe.part == REFINER else _TASKS[recipe.model]
     return kind(recipe, footage, seed)
 
 
-class _Stream(IterableDataset):
-    def __init__(self, recipe: Recipe, footage: Footage, seed: list[int], latest: Network) -> None:
-        self.recipe, self.footage, self.seed, self.latest = recipe, footage, seed, latest
+class _BatchStream(IterableDataset):
+    def __init__(self, task: Task, seed: list[int]) -> None:
+        self._arguments, self._seed, self._latest = (task.recipe, task.footage), seed, task.latest
 
     def __iter__(self) -> Iterator[Batch | HstrError]:
         worker = get_worker_info()
         if worker:
             for number in STOP_SIGNALS:  # they reach the whole group; the loop ends its workers
                 signal.signal(number, signal.SIG_IGN)
-        seed = [*self.seed, worker.id if worker else 0]
-        task = new_task(self.recipe, self.footage, seed)
-        if not isinstance(task, HstrnetTask):
-            task.latest = self.latest
+        task = new_task(*self._arguments, [*self._seed, worker.id if worker else 0])
+        task.latest = self._latest
         while True:
             try:
                 yield task.batch()
@@ -56,14 +52,11 @@ class _Stream(IterableDataset):
 
 
 @contextmanager
-def open_batches(
-    recipe: Recipe, footage: Footage, seed: list[int], workers: int, latest: Network
-) -> Iterator[Iterator[Batch]]:
-    """`latest` is on the CPU, in shared memory, so that workers see it change."""
+def open_batches(task: Task, seed: list[int], workers: int) -> Iterator[Iterator[Batch]]:
+    """`task.latest` must be on the CPU and in shared memory, so that workers see it change."""
     if workers:
         cv2.setNumThreads(1)  # a forked worker would wait for ever on OpenCV's threads
-    source = _Stream(recipe, footage, seed, latest)
-    stream: Any = iter(DataLoader(source, None, num_workers=workers))
+    stream: Any = iter(DataLoader(_BatchStream(task, seed), None, num_workers=workers))
     try:
         yield map(_batch_or_raise, stream)
     finally:

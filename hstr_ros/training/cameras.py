@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Callable
 
 import cv2
@@ -10,17 +11,12 @@ import numpy as np
 from hstr_ros.core import optics
 from hstr_ros.core.colour import saturate
 from hstr_ros.core.images import is_grey, size_of
-from hstr_ros.training.scenes import Random, jpeg, log_uniform, smooth_noise
-
-
-def expose(rng: Random, light: np.ndarray, noise: float, channels: int = 3) -> np.ndarray:
-    if noise:
-        light = light + noise * rng.standard_normal((*light.shape[:2], channels), np.float32)
-    return np.rint(light).clip(0, 255).astype(np.uint8)
+from hstr_ros.simulation.sensor import Sensor, expose, jpeg
+from hstr_ros.training.scenes import Random, log_uniform, smooth_noise
 
 
 def grade(rng: Random, frames: list[np.ndarray]) -> list[np.ndarray]:
-    """Give a whole scene another light, from night to haze, and turn it."""
+    """Give a whole scene another light, from night to haze, and mirror it."""
     if rng.random() < 0.6:
         levels = np.linspace(0, 1, 256)[:, None] ** log_uniform(rng, 0.65, 1.6)
         curve = levels * rng.uniform(0.6, 1.35) * rng.uniform(0.9, 1.1, 3) + rng.uniform(-0.1, 0.1)
@@ -50,30 +46,31 @@ def defocus(rng: Random, image: np.ndarray) -> np.ndarray:
 
 
 def resample(rng: Random, image: np.ndarray) -> np.ndarray:
-    """Move by part of a pixel, as laying a picture under a reference does."""
+    """Move by part of a pixel, as warping a picture does."""
     pose = np.c_[np.eye(2), rng.uniform(-0.5, 0.5, 2)]
     return cv2.warpAffine(image, pose, size_of(image), None, cv2.INTER_CUBIC, cv2.BORDER_REPLICATE)
 
 
 class LowCamera:
+    """`blur` is what the network is told, which errs as the Fuser's estimate does."""
+
     def __init__(self, rng: Random, ideal: bool) -> None:
-        self._rng, self._blur, self._noise, self._quality = rng, 0.0, 0.0, 0.0
+        self._rng, self._blur, noise, quality = rng, 0.0, 0.0, 0.0
         if not ideal:
             self._blur = rng.uniform(*((0, 4.5) if rng.random() < 0.9 else (4.5, optics.MAX_BLUR)))
             noises = 0, rng.uniform(0.5, 2.5), log_uniform(rng, 2.5, 14)
-            self._noise = rng.choice(noises, p=[0.18, 0.68, 0.14])
-            self._quality = rng.uniform(60, 98) if rng.random() < 0.15 else 0
-        self._channels = 1 if rng.random() < 0.3 else 3  # of its noise
-        # As the Fuser would estimate it, which it cannot before the first reference.
+            noise = rng.choice(noises, p=[0.18, 0.68, 0.14])
+            quality = rng.uniform(60, 98) if rng.random() < 0.15 else 0
+        self._sensor = Sensor(noise=noise, grey_noise=rng.random() < 0.3, quality=quality)
         self.blur = max(0, self._blur * rng.normal(1, 0.07) + rng.normal(0, 0.09))
-        self.blur *= rng.random() > 0.04
+        self.blur *= rng.random() > 0.04  # there is no estimate before the first reference
 
     def __call__(self, truth: np.ndarray) -> np.ndarray:
         if self._blur and self._rng.random() < 0.02:
             truth = motion_blur(self._rng, truth)
-        channels = 1 if is_grey(truth) else self._channels
-        low = expose(self._rng, optics.reduce(truth, self._blur), self._noise, channels)
-        return jpeg(low, self._quality) if self._quality else low
+        sensor = replace(self._sensor, grey_noise=True) if is_grey(truth) else self._sensor
+        light = optics.reduce(truth, self._blur)
+        return sensor(light, size_of(light), self._rng)
 
 
 NewLowCamera = Callable[[Random, bool], LowCamera]
@@ -91,11 +88,7 @@ def reference_camera(rng: Random, frames: list[np.ndarray], ideal: bool) -> list
     grey = is_grey(frames[0]) or rng.random() < 0.03
     result = []
     for frame in frames:
-        if focus:
-            frame = cv2.GaussianBlur(frame, (0, 0), focus)
-        if sharpening:
-            surround = cv2.GaussianBlur(frame, (0, 0), 1)
-            frame = cv2.addWeighted(frame, 1 + sharpening, surround, -sharpening, 0)
+        frame = Sensor(blur=focus, sharpen=sharpening)(frame, size, rng)
         if rng.random() < 0.04:
             frame = motion_blur(rng, frame)
         elif rng.random() < 0.02:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import lru_cache
+from itertools import islice
 from pathlib import Path
 from typing import Sequence
 
@@ -11,12 +12,13 @@ import numpy as np
 
 from hstr_ros.errors import HstrError
 from hstr_ros.recordings.datasets import Clip, Frames, find_dataset
-from hstr_ros.recordings.video import frame_count, read_image
+from hstr_ros.recordings.photographs import read_image
+from hstr_ros.recordings.video import Video
 from hstr_ros.training.scenes import Random, shapes
 
-_LONGEST = 1280
+_LONGEST = 1280  # pixels a side; larger pictures are reduced
 _RUN = 36  # frames decoded after one seek
-_HELD = 16
+_HELD = 16  # runs, and generated stills
 
 
 def _bounded(image: np.ndarray) -> np.ndarray:
@@ -30,12 +32,11 @@ def _read_still(path: Path) -> np.ndarray:
 
 
 def _read_run(rng: Random, path: Path) -> list[np.ndarray]:
-    video = cv2.VideoCapture(str(path.resolve()))
-    count = int(video.get(cv2.CAP_PROP_FRAME_COUNT))
-    video.set(cv2.CAP_PROP_POS_FRAMES, int(rng.integers(max(1, count - _RUN))))
-    frames = [_bounded(frame) for ok, frame in (video.read() for _ in range(_RUN)) if ok]
+    video = Video(path)
+    first = rng.integers(max(1, video.count - _RUN))
+    frames = [_bounded(frame) for _, frame in islice(video.read((first - 0.5) / video.rate), _RUN)]
     if not frames:
-        raise HstrError(f"{path} is not a readable video: remove or replace it")
+        raise HstrError(f"{path} is damaged or cut short: remove or replace it")
     return frames
 
 
@@ -76,7 +77,7 @@ class Footage:
 
     def samples(self) -> int:
         """An epoch's crops: one from each still, and one from each seven frames of a clip."""
-        lengths = [*map(len, self._folders), *(frame_count(file) or 1 for file in self._files)]
+        lengths = [*map(len, self._folders), *(Video(file).count for file in self._files)]
         return len(self.stills) + sum(max(1, length // 7) for length in lengths)
 
     def still(self, rng: Random) -> np.ndarray:

@@ -70,7 +70,7 @@ def adaptation_loss(
     """Needs no truth: the output must reduce to `low`, and have the reference's texture.
 
     The reference need not be aligned, but has the output's pixels per degree. `blur` is the low
-    camera's, as in `fusion.optics`; 0 is the paper's bicubic reduction.
+    camera's, as in `core.optics`; 0 is the paper's bicubic reduction.
     """
     size = CELL * low.shape[2], CELL * low.shape[3]
     full = output if output.shape[2:] == size else F.interpolate(output, size, mode="bicubic")
@@ -78,14 +78,14 @@ def adaptation_loss(
     return agreement + 0.1 * contextual(output, narrowest_reference, valid)
 
 
-def triplet_loss(ours: Tensor, theirs: Tensor, places: Tensor, matched: Tensor) -> Tensor:
+def triplet_loss(ours: Tensor, theirs: Tensor, grid: Tensor, matched: Tensor) -> Tensor:
     """Teach two cameras' patches (N x C x h x w) the geometric matcher's correspondences.
 
-    Each of `ours` lies at `places` (N x 2 x h x w) in `theirs`, where `matched` is 1. Its rivals
+    Each of `ours` lies at `grid` (N x 2 x h x w) in `theirs`, where `matched` is 1. Its negatives
     are the patches of either picture more than `NEAR` positions from the true match.
     """
     height, width = theirs.shape[2:]
-    x, y = places.round().long().flatten(2).unbind(1)
+    x, y = grid.round().long().flatten(2).unbind(1)
     matched = matched.flatten(1) * ((x >= 0) & (x < width) & (y >= 0) & (y < height))
     true = (y * width + x).clamp(0, height * width - 1)
     with torch.autocast(ours.device.type, enabled=False):

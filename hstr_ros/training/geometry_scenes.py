@@ -15,17 +15,17 @@ from hstr_ros.core.optics import CELL
 from hstr_ros.core.tiles import Box
 from hstr_ros.recordings.datasets import Frames
 from hstr_ros.registration import register
-from hstr_ros.runners.stage import lay, to_cells
+from hstr_ros.runners.stage import to_cells, warp_to_low
 from hstr_ros.training import cameras
-from hstr_ros.training.rollout import Sample, SampleReference
-from hstr_ros.training.scenes import Random, add_lone_objects, window
+from hstr_ros.training.rollout import RolloutFrame, RolloutReference
+from hstr_ros.training.scenes import Random, add_small_objects, at_low_size, window
 
 _WINDOWS = 8  # from each real picture, which takes long to read and register
 
 
 def simulated(
     rng: Random, film: Sequence[np.ndarray], third: bool, low_camera: cameras.NewLowCamera
-) -> Iterator[Sample]:
+) -> Iterator[RolloutFrame]:
     """Film true frames with a low camera and a narrow one. `third` adds a sharper one within."""
     size = size_of(film[0])
     ideal, whole = rng.random() < 0.25, Box(0, 0, *size)
@@ -37,21 +37,21 @@ def simulated(
     else:
         share = 1 if rng.random() < 0.15 else rng.uniform(0.5, 0.7)
         lenses = [(window(rng, whole, share), 1.0)] * (rng.random() > 0.07)
-    turned = not ideal and rng.random() < 0.6
+    resampled = not ideal and rng.random() < 0.6
     for index, frame in enumerate(film):
-        frames, lone = [frame.copy(), frame.copy()], np.zeros(frame.shape[:2], bool)
+        frames, changed = [frame.copy(), frame.copy()], np.zeros(frame.shape[:2], bool)
         if rng.random() < 0.12:
-            lone = add_lone_objects(rng, frames)
+            changed = add_small_objects(rng, frames)
         references = []
-        for box, density in lenses * (index % every == 0):
-            image = cameras.resample(rng, frames[1]) if turned else frames[1]
-            own = round(density * box.width), round(density * box.height)
+        for box, resolution in lenses * (index % every == 0):
+            image = cameras.resample(rng, frames[1]) if resampled else frames[1]
+            own = round(resolution * box.width), round(resolution * box.height)
             image = cv2.resize(box.of(image), own, interpolation=cv2.INTER_AREA)
             homography = to_low @ translation(box.x, box.y) @ resize_matrix(own, box[2:])
             image = cameras.reference_camera(rng, [image], ideal)[0]
-            references.append(SampleReference(image, homography, index))
-        targets = {"truth": to_cells(frames[0]), "lone": lone[1::CELL, 1::CELL, None].copy()}
-        yield Sample(camera(frames[0]), index, references, targets)
+            references.append(RolloutReference(image, homography, index))
+        targets = {"truth": to_cells(frames[0]), "changed": at_low_size(changed)}
+        yield RolloutFrame(camera(frames[0]), index, references, targets)
 
 
 @lru_cache(maxsize=4096)
@@ -61,7 +61,9 @@ def _homographies(clip: Frames) -> list[np.ndarray | None]:
     return [each.homography if each else None for each in found]
 
 
-def real(rng: Random, clip: Frames, size: Size, count: int, reduced: bool) -> Iterator[Sample]:
+def real(
+    rng: Random, clip: Frames, size: Size, count: int, reduced: bool
+) -> Iterator[RolloutFrame]:
     """Windows of `size` low pixels on one moment of a wide camera and `count` narrow ones.
 
     With `reduced`, the cameras are made `CELL` times smaller, and the wide one is the truth.
@@ -79,24 +81,23 @@ def real(rng: Random, clip: Frames, size: Size, count: int, reduced: bool) -> It
     reach = np.ones_like(low[..., 0])
     if narrow:
         reach = footprint(size_of(narrow[-1][0]), narrow[-1][1], low_size)
+    full_size = CELL * size[0], CELL * size[1]
     x, y, w, h = cv2.boundingRect(reach)
     for _ in range(_WINDOWS):  # about the overlap, since a window sees no other part of it
         corner = rng.uniform((x, y), (x + w, y + h)) - np.divide(size, 2)
         left, top = np.clip(corner, 0, np.subtract(low_size, size)).astype(int).tolist()
         box = Box(left, top, *size)
         shift = translation(-box.x, -box.y)
-        truth = (
-            box.of(wide, CELL)
-            if reduced
-            else bicubic(box.of(low), (CELL * size[0], CELL * size[1]))
-        )
-        targets = {"truth": to_cells(truth), "lone": np.zeros((*size[::-1], 1), bool)}
+        truth = box.of(wide, CELL) if reduced else bicubic(box.of(low), full_size)
+        targets = {"truth": to_cells(truth), "changed": np.zeros((*size[::-1], 1), bool)}
         for image, matrix in narrow[-1:]:
             image, moved = fit_to_output(image, shift @ matrix, size, CELL)
-            targets["texture"] = to_cells(lay(image, shift @ matrix @ np.linalg.inv(moved), size))
+            targets["texture"] = to_cells(
+                warp_to_low(image, shift @ matrix @ np.linalg.inv(moved), size)
+            )
             targets["texture_valid"] = box.of(reach)[..., None].astype(np.float32)
-        references = [SampleReference(image, shift @ matrix, 0) for image, matrix in seen]
-        yield Sample(box.of(low), 0, references, targets)
+        references = [RolloutReference(image, shift @ matrix, 0) for image, matrix in seen]
+        yield RolloutFrame(box.of(low), 0, references, targets)
 
 
 def _reduce(image: np.ndarray, matrix: np.ndarray, step: int) -> tuple[np.ndarray, np.ndarray]:

@@ -15,17 +15,18 @@ from hstr_ros.core.optics import CELL
 from hstr_ros.recordings.datasets import Frames
 from hstr_ros.training import scenes
 from hstr_ros.training.footage import Footage
-from hstr_ros.training.lite_task import Batch
 from hstr_ros.training.recipe import Recipe
+from hstr_ros.training.task import Batch, Task
 
 _MARGIN = 8  # pixels around a crop, so that the resampling of its low frame meets no edge
 _FLOOR = (1.2 / 255) ** 2  # errors under about a level are not worth chasing
 
 
-class HstrnetTask:
+class HstrnetTask(Task):
+    """Its crops are cheap, so each is new."""
+
     def __init__(self, recipe: Recipe, footage: Footage, seed: list[int]) -> None:
-        self.recipe, self.footage = recipe, footage
-        self.rng = np.random.default_rng(seed)
+        super().__init__(recipe, footage, seed)
         self._both_sides = recipe.settings.get("variant") == "interp"
         self._side = recipe.crop + 2 * _MARGIN
         turn = math.radians(min(recipe.rotation, 45))
@@ -46,9 +47,7 @@ class HstrnetTask:
         clip = footage.clip(rng)
         if not isinstance(clip, Frames):
             return scenes.excerpt(rng, clip, self._window, times)
-        margin = min(max(map(abs, times)), (len(clip) - 1) // 2)
-        middle = rng.integers(margin, len(clip) - margin)
-        indices = np.clip(middle + np.array(times), 0, len(clip) - 1).tolist()
+        indices = scenes.frame_indices(rng, len(clip), times)
         frames = [clip[index] for index in indices]
         if clip.low:
             frames += [bicubic(clip.low[index], size_of(frames[0])) for index in indices]
@@ -92,6 +91,5 @@ class HstrnetTask:
         return ((output - truth).square().mean((1, 2, 3)) + _FLOOR).log().mean()
 
     def pictures(self, network: nn.Module, batch: Batch) -> list[Tensor]:
-        """Bicubic, the output and the truth, each N x 3 x H x W from 0 to 1."""
         truth, low, *neighbours = batch["frames"] / 255
         return [low, network(low, *neighbours), truth]

@@ -15,13 +15,12 @@ from hstr_ros.core.ports import TILE
 from hstr_ros.core.tiles import Box
 from hstr_ros.runners.stage import Inputs, flip, to_cells
 from hstr_ros.training import cameras, scenes
-from hstr_ros.training.lite_task import Batch
-from hstr_ros.training.rollout import Rollout, Sample, SampleReference
-from hstr_ros.training.stage_task import StageTask
+from hstr_ros.training.rollout import Rollout, RolloutFrame, RolloutReference
+from hstr_ros.training.task import Batch, Task
 
 
-class LargeTask(StageTask):
-    pool, uses = 2500, 16
+class LargeTask(Task):
+    pool_size = 2500
 
     def batch(self) -> Batch:
         """Mirrored at random, since each frame is used many times."""
@@ -31,8 +30,8 @@ class LargeTask(StageTask):
             for name, value in batch.items()
         }
 
-    def _scenes(self) -> Iterator[Inputs]:
-        rollout, rng = Rollout(self.latest, recurrent=True), self.rng
+    def _samples(self) -> Iterator[Inputs]:
+        rollout, rng = Rollout(self.latest, Inputs, recurrent=True), self.rng
         while True:
             every = int(rng.choice([2, 4, 8, 16], p=[0.05, 0.7, 0.1, 0.15]))
             # One reference before the rest, so that there is a second from the start.
@@ -42,20 +41,14 @@ class LargeTask(StageTask):
                 film, alone = self._drift(times), rng.random() < 0.6
             else:
                 film, alone = self._film(times), rng.random() < 0.1
-            for planes, blur in rollout.play(self._shots(film, times, every, alone)):
-                if planes.pop("wanted"):
-                    yield Inputs(planes, blur)
+            samples = rollout.play(self._frames(film, times, every, alone))
+            yield from (sample for sample in samples if sample.planes.pop("wanted"))
 
     def _film(self, times: Sequence[int]) -> list[np.ndarray]:
-        rng, footage = self.rng, self.footage
         size = CELL * min(TILE, self._side + 32), CELL * min(TILE, self._side + 16)
-        way = int(rng.choice([-1, 1]))
-        times = [way * (time - (times[0] + times[-1]) // 2) for time in times]
-        if footage.videos and rng.random() < 0.35:
-            film = scenes.excerpt(rng, footage.clip(rng), size, times)
-        else:
-            film = scenes.animate(rng, footage.still(rng), footage.still(rng), size, times)
-        return cameras.grade(rng, film)
+        direction = int(self.rng.choice([-1, 1]))
+        times = [direction * (time - (times[0] + times[-1]) // 2) for time in times]
+        return cameras.grade(self.rng, self._true_frames(size, times, clip_odds=0.35))
 
     def _drift(self, times: Sequence[int]) -> list[np.ndarray]:
         """A hover, a sway or a steady pan, whose frames must not be sharpened again and again."""
@@ -68,27 +61,28 @@ class LargeTask(StageTask):
         how = cv2.INTER_LANCZOS4, cv2.BORDER_REFLECT
         return [cv2.warpAffine(ground, pose, size_of(ground), None, *how) for pose in poses]
 
-    def _shots(
+    def _frames(
         self, film: list[np.ndarray], times: list[int], every: int, alone: bool
-    ) -> Iterator[Sample]:
+    ) -> Iterator[RolloutFrame]:
+        """Film true frames, with a reference every `every` of them, or with none if `alone`."""
         rng, size = self.rng, size_of(film[0])
         ideal, box = rng.random() < 0.6, Box(0, 0, *size)
         if rng.random() < 0.12:
             box = scenes.window(rng, box, rng.uniform(0.55, 0.95))
         to_low = resize_matrix(size, (size[0] // CELL, size[1] // CELL)) @ translation(*box[:2])
-        camera, turned = self._low_camera(rng, ideal), not ideal and rng.random() < 0.6
-        lones, seen = [], {}
+        camera, resampled = self.low_camera(rng, ideal), not ideal and rng.random() < 0.6
+        changes, seen = [], {}
         for index, time in enumerate(times):
             pair = [film[index].copy(), film[index].copy()]
-            lone = np.zeros(size[::-1], bool)
+            changed = np.zeros(size[::-1], bool)
             if rng.random() < 0.15:
-                lone = scenes.add_lone_objects(rng, pair)
+                changed = scenes.add_small_objects(rng, pair)
             if rng.random() < 0.01:
                 scenes.burn_in(rng, pair[1:])
             film[index] = pair[0]
-            lones.append(lone)
+            changes.append(changed)
             if time % every == 0:
-                seen[time] = box.of(cameras.resample(rng, pair[1]) if turned else pair[1])
+                seen[time] = box.of(cameras.resample(rng, pair[1]) if resampled else pair[1])
         references = dict(zip(seen, cameras.reference_camera(rng, list(seen.values()), ideal)))
         if alone:
             references.clear()
@@ -99,15 +93,13 @@ class LargeTask(StageTask):
             film[start:] = [frame[::-1, ::-1].copy() for frame in film[start:]]
         for index, time in enumerate(times):
             due = [taken for taken in references if taken + delay <= time][:1]
-            takes = [SampleReference(references.pop(taken), to_low, taken) for taken in due]
+            arriving = [RolloutReference(references.pop(taken), to_low, taken) for taken in due]
             # An object that has gone lingers in the references and in the last output.
-            lone = np.logical_or.reduce(
-                [each for n, each in enumerate(lones[: index + 1]) if n >= index - every]
-            )
+            changed = np.logical_or.reduce(changes[max(0, index - every) : index + 1])
             targets = {
                 "truth": to_cells(film[index]),
-                "lone": lone[1::CELL, 1::CELL, None].copy(),
+                "changed": scenes.at_low_size(changed),
                 # A frame at its reference's own moment teaches little.
                 "wanted": np.array(time not in due or rng.random() < 0.25),
             }
-            yield Sample(camera(film[index]), time, takes, targets)
+            yield RolloutFrame(camera(film[index]), time, arriving, targets)

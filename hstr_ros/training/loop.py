@@ -1,4 +1,4 @@
-"""The training loop: one process or many, resumable, with scores and pictures in TensorBoard."""
+"""A run of `hstr train`: one process or many, resumable, and stopped cleanly by a signal."""
 
 from __future__ import annotations
 
@@ -17,44 +17,42 @@ import torch
 from hstr_ros.errors import HstrError
 from hstr_ros.training.batches import STOP_SIGNALS, new_task, open_batches
 from hstr_ros.training.footage import Footage
+from hstr_ros.training.processes import Processes, join_processes
 from hstr_ros.training.recipe import Recipe
-from hstr_ros.training.record import Record
 from hstr_ros.training.run_folder import RunFolder
+from hstr_ros.training.run_logger import RunLogger
 from hstr_ros.training.start import first_network, from_checkpoint
-from hstr_ros.training.team import Team, join_team
 from hstr_ros.training.trainer import Trainer
 from hstr_ros.training.validation import Validation
-
-_REFRESH = 50  # steps between updates of the network that helps to make its own scenes
-_MOST_FAILURES = 30  # steps in a row that are not finite; float16 needs some to find its scale
 
 
 def train(recipe: Recipe, out: Path, workers: int | None = None) -> Trainer:
     """Start or resume the run in `out`. A signal ends it early, with all its steps saved."""
     footage, held_out = Footage.find([Path(path) for path in recipe.data]).split()
-    with join_team() as team, ExitStack() as stack:
+    with join_processes() as processes, ExitStack() as stack:
         if recipe.epochs:
-            steps = recipe.epochs * footage.samples() / (recipe.batch * team.size)
+            steps = recipe.epochs * footage.samples() / (recipe.batch * processes.size)
             recipe = replace(recipe, steps=math.ceil(steps))
         folder = RunFolder(out)
-        state = team.from_leader(lambda: _first_state(recipe, folder, stack))
+        state = processes.from_main(lambda: _first_state(recipe, folder, stack))
         recipe = replace(recipe, settings=state["recipe"]["settings"])
-        trainer = Trainer(from_checkpoint(state), recipe, team)
+        trainer = Trainer(from_checkpoint(state), recipe, processes)
         trainer.resume(state)
         del state
-        record = None
-        if team.leads:
-            record = Record(trainer, folder, Validation(recipe, held_out, team.device))
-            stack.callback(record.close)
-            record.announce(footage, held_out)
-        stopping = stack.enter_context(_stop_requests())
+        logger = None
+        if processes.is_main:
+            logger = RunLogger(trainer, folder, Validation(recipe, held_out, processes.device))
+            stack.callback(logger.close)
+            logger.announce(footage, held_out)
+        stops = stack.enter_context(_stop_requests())
+        workers = _workers(processes) if workers is None else workers
         try:
-            _run(trainer, footage, _workers(team) if workers is None else workers, record, stopping)
+            _run(trainer, footage, workers, logger, stops)
         except torch.OutOfMemoryError:
             raise HstrError("the GPU is out of memory: lower --batch or --crop") from None
         finally:
-            if record and trainer.step:  # whatever went wrong, the steps before it are good
-                record.finish()
+            if logger and trainer.step:  # whatever went wrong, the steps before it are good
+                logger.finish()
     return trainer
 
 
@@ -76,33 +74,25 @@ def _first_state(recipe: Recipe, folder: RunFolder, stack: ExitStack) -> dict[st
     return {"recipe": about, "step": 0, "network": network.state_dict(), "optimizers": []}
 
 
-def _workers(team: Team) -> int:
+def _workers(processes: Processes) -> int:
     """A CPU is better spent on the network; a GPU needs feeding."""
-    if team.device.type == "cpu":
+    if processes.device.type == "cpu":
         return 0
     return min(4, len(os.sched_getaffinity(0)) // torch.cuda.device_count())
 
 
 def _run(
-    trainer: Trainer, footage: Footage, workers: int, record: Record | None, stopping: list[float]
+    trainer: Trainer, footage: Footage, workers: int, logger: RunLogger | None, stops: list[float]
 ) -> None:
-    recipe, team, failures = trainer.recipe, trainer.team, 0
-    seed = [recipe.seed, trainer.step, team.rank]
-    loss_of = new_task(recipe, footage, seed).loss
-    latest = copy.deepcopy(trainer.network).cpu().share_memory()
-    with open_batches(recipe, footage, seed, workers, latest) as stream:
-        while trainer.step < recipe.steps and not team.mean(len(stopping))[0]:
-            loss = trainer.learn(loss_of, next(stream))
-            if trainer.step % _REFRESH == 0:
-                latest.load_state_dict(trainer.network.state_dict())
-            failures = failures + 1 if math.isnan(loss) else 0
-            if failures == _MOST_FAILURES:
-                raise HstrError(
-                    f"the loss has not been finite since step {trainer.step}: "
-                    "train again with a lower --rate, or with --precision float32"
-                )
-            if record and not failures:
-                record.add(loss)
+    seed = [trainer.recipe.seed, trainer.step, trainer.processes.rank]
+    task = new_task(trainer.recipe, footage, seed)
+    task.latest = copy.deepcopy(trainer.network).cpu().share_memory()
+    with open_batches(task, seed, workers) as batches:
+        for loss in trainer.fit(task, batches):
+            if logger and not math.isnan(loss):
+                logger.add(loss)
+            if trainer.processes.mean(len(stops))[0]:
+                break
 
 
 @contextmanager

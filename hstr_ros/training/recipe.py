@@ -15,7 +15,7 @@ from hstr_ros.errors import HstrError
 SHIPPED = "shipped"  # as `weights`: the ones that come with the package
 _MODEL_DEFAULTS: dict[str, dict[str, Any]] = {
     "lite": {},
-    "lite-large": {"crop": 128, "rate": 7e-4},  # at 2e-3, whole layers fall silent
+    "lite-large": {"crop": 128, "rate": 7e-4},  # at 2e-3, whole layers of ReLUs die
     "hstrnet": {"crop": 128, "optimizer": "adam", "rate": 3e-4},
     "geometry": {"crop": 128, "steps": 5000, "rate": 2e-3},
 }
@@ -140,15 +140,15 @@ def _checked(values: Mapping[str, Any], home: Path) -> dict[str, Any]:
 
 
 def _value(key: str, value: Any, home: Path) -> Any:
-    def place(path: Any) -> str:
+    def as_path(path: Any) -> str:
         if isinstance(path, (dict, list, bool)) or not path:
             raise HstrError(f"{key} is {value!r}: give a path")
         return str((home / Path(str(path)).expanduser()).resolve())
 
     if key == "data":
-        return [place(path) for path in (value if isinstance(value, list) else [value])]
+        return [as_path(path) for path in (value if isinstance(value, list) else [value])]
     if key in ("weights", "base"):
-        return value if value in ("", SHIPPED) else place(value)
+        return value if value in ("", SHIPPED) else as_path(value)
     if key == "settings":
         if not isinstance(value, dict):
             raise HstrError(f"settings is {value!r}: write it as {{variant: full}}")

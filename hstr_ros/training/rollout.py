@@ -1,4 +1,4 @@
-"""Short flights through a real Fuser, noting what a model's stage is given."""
+"""Play short flights through a real Fuser, and record the inputs of the model's stage."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from typing import Any, Iterable, Iterator, Mapping, NamedTuple, Sequence
 import numpy as np
 import torch
 
+from hstr_ros.backends.recorder import Recorder
 from hstr_ros.backends.torch import Torch
 from hstr_ros.core.optics import CELL
 from hstr_ros.core.ports import is_stage
@@ -14,69 +15,62 @@ from hstr_ros.core.weights import Weights
 from hstr_ros.errors import HstrError
 from hstr_ros.fusion.fuser import Fuser
 from hstr_ros.networks.graph import Network
-from hstr_ros.runners.stage import Planes
-from hstr_ros.training.team import Team
+from hstr_ros.runners.stage import Inputs, Planes
+from hstr_ros.training.processes import mixed_type
 
 _RATE = 30  # frames a second
 _MOST_FAILURES = 30  # frames in a row
+_REMEDY = "check the free memory or, if the network has diverged, use a lower --rate"
 
 
-class SampleReference(NamedTuple):
-    """It arrives just before a low frame."""
-
+class RolloutReference(NamedTuple):
     image: np.ndarray
     homography: np.ndarray
     time: int  # in frames
 
 
-class Sample(NamedTuple):
+class RolloutFrame(NamedTuple):
+    """It must fit in one tile."""
+
     low: np.ndarray
     time: int  # in frames
-    references: Sequence[SampleReference]  # one for each camera
-    targets: Planes  # for the loss: `truth`, `lone`, `texture` and `texture_valid`
+    references: Sequence[RolloutReference]  # that arrive just before it, one for each camera
+    targets: Planes  # for the loss
 
 
-class _StageListener(Torch):
-    """Keeps the inputs of the stage. It runs that only where later frames depend on its picture."""
+class _TrainingBackend(Torch):
+    """Runs `network`'s own stage, not a copy, so that it follows the training."""
 
-    whole_frames = True
-
-    def __init__(self, network: Network, recurrent: bool) -> None:
+    def __init__(self, network: Network, run_stage: bool) -> None:
         tensors = {name: value.numpy() for name, value in network.state_dict().items()}
         super().__init__(Weights(network.name, network.settings, tensors, {}))
         self.graphs.update((n, graph) for n, graph in network.graphs().items() if is_stage(n))
-        self.tile: Mapping[str, np.ndarray] | None = None
-        self._recurrent = recurrent
-        self._half = Team(torch.device("cpu")).mixed_type() == torch.bfloat16
+        self._run_stage = run_stage
 
     def run(self, graph: str, inputs: Mapping[str, Any], keep: bool = False) -> dict[str, Any]:
-        if is_stage(graph):
-            self.tile = inputs
-            if not self._recurrent:
-                return {"image": inputs["low"].repeat(CELL, 1).repeat(CELL, 2), "level": 0}
-        with torch.autocast("cpu", enabled=self._half):
+        if is_stage(graph) and not self._run_stage:
+            return {"image": inputs["low"].repeat(CELL, 1).repeat(CELL, 2), "level": 0}
+        with torch.autocast("cpu", enabled=mixed_type("cpu") == torch.bfloat16):
             return super().run(graph, inputs, keep)
 
 
 class Rollout:
-    """`recurrent` has `network`'s stage run as it is then, for later frames that depend on it."""
+    """The stage is run only if it is `recurrent`: if later frames depend on its picture."""
 
-    def __init__(self, network: Network, recurrent: bool) -> None:
-        self._backend = _StageListener(network, recurrent)
-        self._fuser, self._failures = Fuser(backend=self._backend), 0
+    def __init__(self, network: Network, kind: type[Inputs], recurrent: bool) -> None:
+        self._recorder, self._kind = Recorder(_TrainingBackend(network, recurrent)), kind
+        self._fuser, self._failures = Fuser(backend=self._recorder), 0
 
-    def play(self, samples: Iterable[Sample]) -> Iterator[tuple[Planes, float]]:
-        """Each frame's planes, with its targets among them, and its blur. A frame is one tile."""
+    def play(self, frames: Iterable[RolloutFrame]) -> Iterator[Any]:
+        """A sample of `kind` for each frame. A blank frame needs no network, and gives none."""
         self._fuser.reset()
-        for low, time, references, targets in samples:
-            self._backend.tile = None
+        for low, time, references, targets in frames:
+            self._recorder.calls.clear()
             for camera, (image, homography, taken) in enumerate(references):
                 self._fuser.add_reference(image, taken / _RATE, str(camera), homography)
             frame = self._fuser.fuse(low, time / _RATE)
             self._failures = self._failures + 1 if frame.failed else 0
             if self._failures == _MOST_FAILURES:
-                raise HstrError(f"no scene can be made, since {frame.reason}: use a lower --rate")
-            if self._backend.tile is not None:  # a blank frame needs no network
-                planes = {name: value[0] for name, value in self._backend.tile.items()}
-                blur = float(planes.pop("blur"))
-                yield {**planes, **targets}, blur
+                raise HstrError(f"no scene can be made, since {frame.reason}: {_REMEDY}")
+            tiles = [inputs for graph, inputs in self._recorder.calls if is_stage(graph)]
+            yield from (self._kind.of_tile(tile, **targets) for tile in tiles)

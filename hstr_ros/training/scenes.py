@@ -10,7 +10,9 @@ import numpy as np
 
 from hstr_ros.core.homography import pixel_places
 from hstr_ros.core.images import Size, sample, size_of
+from hstr_ros.core.optics import CELL
 from hstr_ros.core.tiles import Box
+from hstr_ros.simulation.sensor import jpeg
 
 Random = np.random.Generator
 
@@ -19,13 +21,13 @@ def log_uniform(rng: Random, low: float, high: float) -> float:
     return float(np.exp(rng.uniform(np.log(low), np.log(high))))
 
 
-def jpeg(image: np.ndarray, quality: float) -> np.ndarray:
-    data = cv2.imencode(".jpg", image, [cv2.IMWRITE_JPEG_QUALITY, int(quality)])[1]
-    return np.asarray(cv2.imdecode(data, cv2.IMREAD_COLOR))
+def at_low_size(mask: np.ndarray) -> np.ndarray:
+    """H x W to h x w x 1."""
+    return mask[1::CELL, 1::CELL, None].copy()
 
 
-def smooth_noise(rng: Random, size: Size, cell: float, channels: int = 2) -> np.ndarray:
-    shape = int(size[1] / cell) + 2, int(size[0] / cell) + 2, channels
+def smooth_noise(rng: Random, size: Size, grain: float, channels: int = 2) -> np.ndarray:
+    shape = int(size[1] / grain) + 2, int(size[0] / grain) + 2, channels
     return cv2.resize(rng.standard_normal(shape, np.float32), size, interpolation=cv2.INTER_CUBIC)
 
 
@@ -184,13 +186,17 @@ def animate(
     return frames
 
 
+def frame_indices(rng: Random, length: int, times: Sequence[int]) -> list[int]:
+    """Of a clip's frames at `times` from a random one. A short clip repeats its ends."""
+    margin = min(max(map(abs, times)), (length - 1) // 2)
+    return np.clip(rng.integers(margin, length - margin) + np.array(times), 0, length - 1).tolist()
+
+
 def excerpt(
     rng: Random, clip: Sequence[np.ndarray], size: Size, times: Sequence[int]
 ) -> list[np.ndarray]:
     """Real motion: a window on a clip's frames, at `times` from a random one."""
-    margin = min(max(map(abs, times)), (len(clip) - 1) // 2)
-    middle = int(rng.integers(margin, len(clip) - margin))
-    frames = [clip[min(max(middle + time, 0), len(clip) - 1)] for time in times]
+    frames = [clip[index] for index in frame_indices(rng, len(clip), times)]
     width, height = size_of(frames[0])
     zoom = max(1, min(rng.uniform(1.3, 2.4), (width - 32) / size[0], (height - 32) / size[1]))
     canvas = round(size[0] * zoom), round(size[1] * zoom)
@@ -233,7 +239,7 @@ def add_near_things(
 
 
 def change_signs(rng: Random, frames: Sequence[np.ndarray]) -> np.ndarray:
-    """Add signs whose lettering or colour is another in the first frame. Returns where."""
+    """Add signs whose lettering or colour differs in the first frame. Returns their mask."""
     width, height = size_of(frames[0])
     where = np.zeros((height, width), bool)
     for _ in range(rng.integers(1, 4)):
@@ -256,15 +262,13 @@ def _characters(rng: Random, count: int) -> str:
     return "".join(rng.choice(list("0123456789ABCEFHKMPRSXaeiosnt"), count))
 
 
-def _write(rng: Random, image: np.ndarray, text: str, place: Sequence[float], tall: float) -> None:
-    ink, corner = (int(rng.choice([10, 245])),) * 3, (int(place[0]), int(place[1]))
-    cv2.putText(
-        image, text, corner, int(rng.choice([0, 2])), tall, ink, 1 + (tall > 0.7), cv2.LINE_AA
-    )
+def _write(rng: Random, image: np.ndarray, text: str, at: Sequence[float], tall: float) -> None:
+    ink, font = (int(rng.choice([10, 245])),) * 3, int(rng.choice([0, 2]))
+    cv2.putText(image, text, list(map(int, at)), font, tall, ink, 1 + (tall > 0.7), cv2.LINE_AA)
 
 
-def add_lone_objects(rng: Random, frames: Sequence[np.ndarray]) -> np.ndarray:
-    """Add small objects that are in the first frame alone, or in all but it. Returns where."""
+def add_small_objects(rng: Random, frames: Sequence[np.ndarray]) -> np.ndarray:
+    """Add small objects that are in the first frame alone, or in all but it. Returns a mask."""
     width, height = size_of(frames[0])
     where = np.zeros((height, width), bool)
     for _ in range(rng.integers(1, 7)):
@@ -282,7 +286,7 @@ def add_lone_objects(rng: Random, frames: Sequence[np.ndarray]) -> np.ndarray:
 
 def burn_in(rng: Random, frames: Sequence[np.ndarray]) -> None:
     """Write a camera's own clock over its frames."""
-    place = (rng.random(2) * size_of(frames[0])).astype(int).tolist()
+    corner = (rng.random(2) * size_of(frames[0])).astype(int).tolist()
     tall, seed = rng.uniform(0.35, 1), rng.integers(2**31)
     for frame in frames:
-        _write(np.random.default_rng(seed), frame, f"{rng.integers(10**9)}", place, tall)
+        _write(np.random.default_rng(seed), frame, f"{rng.integers(10**9)}", corner, tall)

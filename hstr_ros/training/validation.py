@@ -1,4 +1,4 @@
-"""RunningMeans and pictures from a fixed set of crops that training never sees."""
+"""Scores and pictures from a fixed set of crops that training never sees."""
 
 from __future__ import annotations
 

@@ -16,21 +16,21 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Team:
+class Processes:
     device: torch.device
     rank: int = 0
     size: int = 1
 
     @property
-    def leads(self) -> bool:
-        """Only the leader reads and writes the run's folder, so machines need share no disk."""
+    def is_main(self) -> bool:
+        """Only the main process uses the run's folder, so machines need share no disk."""
         return self.rank == 0
 
-    def from_leader(self, make: Callable[[], T]) -> T:
-        """What `make` returns in the leader. Its refusal stops every process."""
+    def from_main(self, make: Callable[[], T]) -> T:
+        """What `make` returns in the main process. An HstrError there stops every process."""
         box: list[Any] = [None]
         try:
-            box = [make() if self.leads else None]
+            box = [make() if self.is_main else None]
         except HstrError as error:
             box = [error]
         if self.size > 1:
@@ -49,19 +49,20 @@ class Team:
     def share_gradients(self, network: nn.Module) -> nn.Module:
         if self.size == 1:
             return network
-        # Each process draws for itself whether lite's second side takes part in a step.
+        # Each process draws for itself whether lite's second reference takes part in a step.
         return nn.parallel.DistributedDataParallel(network, find_unused_parameters=True)
 
-    def mixed_type(self) -> torch.dtype:
-        """The narrowest type that the hardware computes in natively."""
-        if self.device.type == "cuda":
-            native = torch.cuda.is_bf16_supported(including_emulation=False)
-            return torch.bfloat16 if native else torch.float16
-        return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
+
+def mixed_type(device: str) -> torch.dtype:
+    """The narrowest type that the hardware computes in natively."""
+    if device == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+        return torch.bfloat16 if native else torch.float16
+    return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
 
 
 @contextmanager
-def join_team() -> Iterator[Team]:
+def join_processes() -> Iterator[Processes]:
     device, local = torch.device("cpu"), int(os.environ.get("LOCAL_RANK", 0))
     if torch.cuda.is_available():
         count = torch.cuda.device_count()
@@ -71,10 +72,10 @@ def join_team() -> Iterator[Team]:
         torch.cuda.set_device(device)
         torch.backends.cudnn.benchmark = True
     if not distributed.is_torchelastic_launched():
-        yield Team(device)
+        yield Processes(device)
         return
     distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
     try:
-        yield Team(device, distributed.get_rank(), distributed.get_world_size())
+        yield Processes(device, distributed.get_rank(), distributed.get_world_size())
     finally:
         distributed.destroy_process_group()

@@ -19,7 +19,7 @@ from hstr_ros.training.validation import Validation
 _EXPORT_SECONDS = 300  # exporting takes far longer than a checkpoint
 
 
-class Record:
+class RunLogger:
     def __init__(self, trainer: Trainer, folder: RunFolder, validation: Validation) -> None:
         self.trainer, self.folder, self.validation = trainer, folder, validation
         self._saved, self._exported = trainer.step, -math.inf
@@ -29,11 +29,11 @@ class Record:
         )
 
     def announce(self, footage: Footage, held_out: Footage) -> None:
-        trainer, team = self.trainer, self.trainer.team
-        processes = f", {team.size} processes" * (team.size > 1)
+        trainer, processes = self.trainer, self.trainer.processes
+        several = f", {processes.size} processes" * (processes.size > 1)
         self._say(
             f"Training {trainer.recipe.model} on {footage}, validating on {held_out} "
-            f"({team.device.type}, {str(trainer.dtype).rpartition('.')[2]}{processes})"
+            f"({processes.device.type}, {str(trainer.dtype).rpartition('.')[2]}{several})"
         )
         if trainer.step:
             self._say(f"Resuming {self.folder.path} after step {trainer.step}")
