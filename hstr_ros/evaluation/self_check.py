@@ -24,15 +24,28 @@ PATIENCE = 4.0  # seconds for which a check waits for a reference
 LONGEST_HOLD = 2.0  # seconds by which a reference may be ahead of the output
 NEAR = 0.04  # seconds between a reference and a frame, within which they show the same moment
 PART = 168, 96  # the most low pixels that are scored
-KEPT_FRAMES, KEPT_BYTES = 24, 2**26  # of output, for a reference that comes late
+KEPT_FRAMES = 24  # for a reference that comes late
 AVERAGED = 12  # checks
+
+
+class Crop(NamedTuple):
+    """The part of a fused frame that is scored."""
+
+    window: Window
+    image: np.ndarray
 
 
 class HoldOutSample(NamedTuple):
     reference: Picture
     low: Picture
-    frame: Frame  # fused without that reference
+    crop: Crop  # fused without that reference
     homography: np.ndarray | None  # a guess
+
+
+class _Kept(NamedTuple):
+    low: Entry
+    reference_age: float | None
+    crops: dict[str | None, Crop]  # for each known camera, and None for any other
 
 
 class SelfCheck:
@@ -45,8 +58,7 @@ class SelfCheck:
         self._validators: dict[str | None, HoldOutValidator] = defaultdict(HoldOutValidator)
 
     def score(self, sample: HoldOutSample) -> None:
-        reference, low, _, guess = sample
-        window, output = _part(sample)
+        reference, low, (window, output), guess = sample
         lenses = reference.lens, low.lens
         validator = self._validators[reference.camera]
         truth = validator.truth_for(reference.image, low.image, lenses, guess, window)
@@ -71,7 +83,7 @@ class HoldOutPipeline(FusionPipeline):
         self.samples: deque[HoldOutSample] = deque(maxlen=1)
         self._waited = max(period - FIRST, 0)
         self._now = self._step = 0.0  # the last frame's time, and the step to it
-        self._frames: deque[tuple[Entry, Frame]] = deque(maxlen=KEPT_FRAMES)
+        self._frames: deque[_Kept] = deque(maxlen=KEPT_FRAMES)
         self._held: list[Entry] = []
         self._postponed: dict[str, tuple[np.ndarray, float]] = {}  # homographies, by camera
 
@@ -91,7 +103,7 @@ class HoldOutPipeline(FusionPipeline):
         if self._held:
             hold = abs(time - self._time(self._held[0])) < NEAR and len(self._held) < 32
         else:
-            first = self._frames[0][0].time if self._frames else math.inf
+            first = self._frames[0].low.time if self._frames else math.inf
             hold = first - self._step / 2 <= time < self._now + LONGEST_HOLD
         if hold:
             self._held.append(reference)
@@ -110,9 +122,7 @@ class HoldOutPipeline(FusionPipeline):
             super().set_homography(matrix, stamp, camera)
         frame = super()._fuse(low, later)
         if self._checking:
-            self._frames.append((low, frame))
-            while len(self._frames) > max(4, KEPT_BYTES // frame.image.nbytes):
-                self._frames.popleft()
+            self._frames.append(_Kept(low, frame.reference_age, self._crops(frame)))
         else:
             self._frames.clear()
         step, self._now = low.time - self._now, low.time
@@ -123,6 +133,13 @@ class HoldOutPipeline(FusionPipeline):
         self._release()
         return frame
 
+    def _crops(self, frame: Frame) -> dict[str | None, Crop]:
+        rig = self.fuser.rig
+        crops: dict[str | None, Crop] = {None: _crop(frame, None)}
+        for name, camera in rig.cameras.items() if rig else ():
+            crops[name] = _crop(frame, project(camera.homography, centre(camera.size)))
+        return crops
+
     def _time(self, reference: Entry) -> float:
         return reference.time - self.fuser.clock_offset(reference.item.camera)
 
@@ -131,29 +148,28 @@ class HoldOutPipeline(FusionPipeline):
         time = self._time(self._held[0]) if self._held else math.inf
         if self._now + self._step / 2 < time:
             return
-        low, frame = min(self._frames, key=lambda each: abs(each[0].time - time))
-        reference, rig, age = self._held[0].item, self.fuser.rig, frame.reference_age
+        low, age, crops = min(self._frames, key=lambda each: abs(each.low.time - time))
+        reference, rig = self._held[0].item, self.fuser.rig
         used_its_own = age is not None and abs(age) < self._step / 4  # from another camera
         if abs(low.time - time) < max(NEAR, self._step / 2) and not used_its_own:
             known = rig.cameras.get(reference.camera) if rig else None
             guess = known.homography if known and known.size == size_of(reference.image) else None
-            self.samples.append(HoldOutSample(reference, low.item, frame, guess))
+            crop = crops.get(reference.camera, crops[None])
+            self.samples.append(HoldOutSample(reference, low.item, crop, guess))
         held, self._held, self._waited = self._held, [], 0
         self._frames.clear()
         for entry in held:
             super().use_reference(entry)
 
 
-def _part(sample: HoldOutSample) -> tuple[Window, np.ndarray]:
-    """A window about the overlap's middle, on whole pixels of both frames, and the output there."""
-    corner, extent = np.reshape(sample.frame.window, (2, 2))
-    size = np.array(size_of(sample.frame.image))
-    middle = extent / 2
-    if sample.homography is not None:
-        middle = project(sample.homography, centre(size_of(sample.reference.image))) - corner
+def _crop(frame: Frame, point: np.ndarray | None) -> Crop:
+    """About a point in low pixels, or the middle. Its edges lie on whole pixels of both frames."""
+    corner, extent = np.reshape(frame.window, (2, 2))
+    size = np.array(size_of(frame.image))
+    middle = extent / 2 if point is None else point - corner
     unit = extent // np.gcd(extent, size)
     sides = np.minimum(-(-np.array(PART) // unit) * unit, extent)
     start = np.clip(middle - sides / 2, 0, extent - sides).astype(int) // unit * unit
     (left, top), (right, bottom) = start * size // extent, (start + sides) * size // extent
     x, y, width, height = map(int, (*(corner + start), *sides))
-    return (x, y, width, height), np.ascontiguousarray(sample.frame.image[top:bottom, left:right])
+    return Crop((x, y, width, height), frame.image[top:bottom, left:right].copy())

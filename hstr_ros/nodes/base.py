@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import socket
 from functools import partial
@@ -42,9 +43,11 @@ class HstrNode(Node):
         """A timer that runs on while simulated time stands still."""
         return self.create_timer(period, callback, clock=self._steady_clock)
 
-    def create_worker(self, step: Callable[[], bool]) -> Worker:
-        self._workers.append(Worker(step, partial(self._worker_faults.guard, "a step of work")))
-        return self._workers[-1]
+    def create_worker(self, step: Callable[[], bool], niceness: int = 0) -> Worker:
+        worker = Worker(step, partial(self._worker_faults.guard, "a step of work"))
+        worker.submit(partial(os.nice, niceness))  # on Linux, this is for that thread alone
+        self._workers.append(worker)
+        return worker
 
     def destroy_node(self) -> None:
         for worker in self._workers:

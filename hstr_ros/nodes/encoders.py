@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
-from functools import partial
 from typing import TYPE_CHECKING, Any, Callable
 
 import numpy as np
@@ -16,6 +14,7 @@ from hstr_ros.core.images import size_of
 from hstr_ros.errors import HstrError
 from hstr_ros.nodes.base import HstrNode
 from hstr_ros.nodes.health import Faults
+from hstr_ros.nodes.priority import NICENESS
 from hstr_ros.nodes.publisher import create_publisher, to_jpeg_message
 from hstr_ros.nodes.topics import message_type
 from hstr_ros.nodes.worker import Backlog
@@ -25,7 +24,6 @@ if TYPE_CHECKING:
     from hstr_ros.nodes.rtp import RtpSender
     from hstr_ros.recordings.ffmpeg.packets import H264Encoder
 
-NICENESS = 5
 USUAL_RATE = 30.0  # frames a second, until the camera's is known
 
 
@@ -36,8 +34,7 @@ class Encoder:
         self.made, self.faults = 0, Faults(node.get_logger())
         self.waiting: Backlog[tuple[Header, np.ndarray]] = Backlog(1)
         self._node, self._publisher = node, publisher
-        self._worker = node.create_worker(self._step)
-        self._worker.submit(partial(os.nice, NICENESS))  # on Linux, for that thread alone
+        self._worker = node.create_worker(self._step, NICENESS)
 
     @property
     def listeners(self) -> int:

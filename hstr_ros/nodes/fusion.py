@@ -30,6 +30,7 @@ from hstr_ros.nodes.follow_window import FollowWindow
 from hstr_ros.nodes.fusion_health import FusionHealth, Timing, diagnose_output, diagnose_self_check
 from hstr_ros.nodes.fusion_output import FusionOutput
 from hstr_ros.nodes.health import Faults
+from hstr_ros.nodes.priority import NICENESS
 from hstr_ros.nodes.publisher import DEPTH
 from hstr_ros.nodes.topics import read_rig, reference_cameras
 from hstr_ros.nodes.versions import fingerprint
@@ -92,7 +93,8 @@ class FusionNode(HstrNode):
         self._output = FusionOutput(self, lambda: self._low.cadence.period)
         self._follow = FollowWindow(self)
         self._model.check_start(HEAD_START)
-        self._worker, self._checker = map(self.create_worker, (self._step, self._score))
+        self._worker = self.create_worker(self._step)
+        self._checker = self.create_worker(self._score, NICENESS)
         self._flush_timer = self.create_steady_timer(1.0, self._stop_waiting)
         self.create_subscription(RegionOfInterest, "hstr/roi", self._move_roi, DEPTH)
         # References first: of two frames that arrive together, the low one can then use the other.
