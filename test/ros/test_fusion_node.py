@@ -172,7 +172,7 @@ def test_bad_messages_are_dropped_counted_and_named(graph):
     node = graph.start(NODE)
     output = Output(graph)
     low = graph.camera("low/image_raw")
-    for encoding, step, length in ("bgr8", 0, 48), ("bgr8", 12, 12), ("h264", 12, 48):
+    for encoding, step, length in ("bgr8", 0, 48), ("bgr8", 12, 12), ("32FC1", 12, 48):
         low.publisher.publish(
             Image(
                 header=Header(), width=4, height=4, encoding=encoding, step=step, data=[0] * length
@@ -181,7 +181,7 @@ def test_bad_messages_are_dropped_counted_and_named(graph):
     output.play(low, [0])
     assert stamps(output.images) == [header(0).stamp]
     _, values = graph.received(NODE, "low", 4)
-    assert values["bad"] == "3" and "h264" in values["last_fault"]
+    assert values["bad"] == "3" and "32FC1" in values["last_fault"]
     assert f"dropped a message on {graph.namespace}/low/image_raw" in node.log
 
 

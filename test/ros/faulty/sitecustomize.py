@@ -40,6 +40,7 @@ def faulty_run(self, graph, inputs, keep=False):
 
 
 def buggy_fuse(self, *arguments):
+    self.backend.live = False  # or frames would bypass the network while it compiles
     return {}["a bug"] if fault() == "bug" else fuse(self, *arguments)
 
 
