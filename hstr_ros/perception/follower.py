@@ -36,6 +36,10 @@ def _change(scale: float, aspect: float, turn: float) -> np.ndarray:
     return np.array([[cos, -sin], [sin, cos]]) * stretch
 
 
+# For each of scale, aspect ratio and angle: the series of changes that a shape filter compares.
+_CHANGES = np.array([[_change(*(n - STEPS // 2) * k) for n in range(STEPS)] for k in np.eye(3)])
+
+
 class Follower:
     """Locks onto the object in `box`: left, top, width and height, in pixels of `image`.
 
@@ -62,8 +66,9 @@ class Follower:
         self._share = self._sides / side
         self._position = PositionFilter(self._patch(picture, self._centre), self._share)
         self._usual = 0.0  # response
-        self._shape_filters = [ShapeFilter() for _ in range(3)]
-        self._reshape(picture)
+        self._shape_filters, self._turn_next = [ShapeFilter() for _ in range(3)], False
+        for _ in range(2):
+            self._reshape(picture)
 
     @property
     def box(self) -> np.ndarray:
@@ -152,11 +157,11 @@ class Follower:
             picture.sample(self._centre, 2 * CROP_MARGIN * self._axes, (side, side))
         )
         middle, to_close = np.full(2, side / 2), side / 2 / sides[:, None] * sides
-        shifts = []
-        for each, kind in zip(self._shape_filters, np.eye(3)):
-            changes = (_change(*step * kind) for step in range(-(STEPS // 2), STEPS // 2 + 1))
-            crops = [close.sample(middle, to_close * change, (CROP, CROP)) for change in changes]
-            shifts.append(each.update(np.vstack(crops)))
+        shifts, self._turn_next = np.zeros(3), not self._turn_next
+        for kind in 0, 2 if self._turn_next else 1:  # aspect ratio and angle take turns, for speed
+            changes = to_close * _CHANGES[kind]
+            crops = [close.sample(middle, change, (CROP, CROP)) for change in changes]
+            shifts[kind] = self._shape_filters[kind].update(np.vstack(crops))
         stretch = _change(shifts[0], shifts[1], 0).diagonal()
         self._sides = np.clip(self._sides * stretch, MIN_SIDE, max(picture.size))
         self._angle += TURN_STEP * shifts[2]

@@ -77,7 +77,8 @@ class Pipeline:
         if self._wanted is not None:
             box, self._wanted = self._wanted, None
             self.follower = Follower(image, box, int(self.tracker.new_ids(1)[0]))
-        every, picture = self.detect_every, ReducedImage(image).within()
+        every = self.detect_every
+        picture = ReducedImage(image).within() if every else ReducedImage(image)
         due = every and self._frames % every == 0
         self._frames += 1
         found = tracks = self.detector.detect(image, stamp) if due else Detections.of()

@@ -257,6 +257,9 @@ def _as_tracks(found: Detections, picture: ReducedImage | None) -> np.ndarray:
 
 def _corrected(tracks: np.ndarray, found: np.ndarray, alone: np.ndarray) -> np.ndarray:
     kalman.correct(tracks, found["centre"])
+    # A new track's gate is wide, and may span two still specks. So its first step is no travel.
+    new = tracks["hits"] == 1
+    tracks["first_centre"][new] = found["centre"][new]
     tracks["hits"] += found["hits"]
     size_gain = np.clip(found["hits"] * np.maximum(1 / tracks["hits"], 0.3), 0, 1)
     tracks["size"] += size_gain[:, None] * (found["size"] - tracks["size"])
