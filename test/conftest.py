@@ -19,6 +19,7 @@ settings.load_profile("repeatable")
 # Nothing leaves this machine, and runs side by side seldom share a domain.
 os.environ.update(
     FASTRTPS_DEFAULT_PROFILES_FILE=str(HERE / "fastdds_loopback.xml"),
+    OMP_NUM_THREADS="1",  # on a busy machine, PyTorch's threads spin and wait for one another
     OPENVINO_TELEMETRY_OPTOUT="1",
     ROS_AUTOMATIC_DISCOVERY_RANGE="LOCALHOST",
     ROS_DOMAIN_ID=str(1 + os.getpid() % 101),
