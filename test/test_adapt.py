@@ -125,7 +125,7 @@ def test_weights_that_lose_are_not_kept(small_batches, bag, tmp_path, monkeypatc
     assert "dB before" in said and "dB after (-" in said and "old ones are kept" in said
     shipped, kept = (find_weights("lite", path).tensors for path in (None, tmp_path / "out"))
     assert all(np.array_equal(kept[name], shipped[name]) for name in shipped)
-    assert load_rig(tmp_path / "out").cameras
+    assert load_rig(tmp_path / "out").cameras and not find_weights("lite", tmp_path / "out").adapted
 
 
 def test_geometry_adapts_its_base_and_its_stage(small_batches, tmp_path, monkeypatch):

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 import onnx
 import pytest
-from gpu_support import LOW_SIZE, STANDINS, fly, rms, stand_in_gpu
+from gpu_support import LOW_SIZE, STANDINS, build_engine, fly, rms, stand_in_gpu
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -176,11 +176,10 @@ def test_a_backend_gives_the_source_models_pictures(expected, backend, tmp_path)
 
 
 def test_an_engine_is_built_and_agrees_with_its_source(tmp_path):
-    with stand_in_gpu(tmp_path):
+    with stand_in_gpu(tmp_path, in_process=True):
         fuser = Fuser("geometry", backend="tensorrt")
-        order = fuser.backend.order("refine2", LOW_SIZE)
-        order.wait()
-        assert order.engine, order.failure
+        job = build_engine(fuser.backend, "refine2", LOW_SIZE)
+        assert job.engine, job.failure
 
 
 def test_export_writes_the_stage_for_one_tile_as_tensorrt_8_5_reads_it(tmp_path):

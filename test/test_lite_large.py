@@ -22,7 +22,7 @@ from fusion_support import (
     mean_gain,
 )
 from gpu_support import LOW_SIZE as TINY
-from gpu_support import STANDINS, open_fuser, rms, stand_in_gpu
+from gpu_support import STANDINS, build_engine, open_fuser, rms, stand_in_gpu
 from gpu_support import fly as fly_each_way
 
 from hstr_ros.cli import main
@@ -219,11 +219,10 @@ def test_a_backend_gives_the_source_models_pictures(expected, backend, tmp_path)
 
 @pytest.mark.parametrize("graph", ["locate", "refine"])
 def test_an_engine_is_built_and_agrees_with_its_source(graph, tmp_path):
-    with stand_in_gpu(tmp_path):
+    with stand_in_gpu(tmp_path, in_process=True):
         fuser = open_fuser("tensorrt", MODEL)
-        order = fuser.backend.order(graph, TINY)
-        order.wait()
-        assert order.engine, order.failure
+        job = build_engine(fuser.backend, graph, TINY)
+        assert job.engine, job.failure
 
 
 def test_export_writes_graphs_that_tensorrt_8_5_reads(tmp_path):

@@ -94,7 +94,7 @@ def adapt(
         task.measure_camera(rig.blur)
         steps += _train(module, task, start + seconds_left * number / len(parts))
         tensors = {name: x.numpy().copy() for name, x in network.cpu().state_dict().items()}
-        new = with_ranges(replace(weights, tensors=tensors))
+        new = with_ranges(replace(weights, tensors=tensors, adapted=True))
     (before, _), (after, count) = (_score(scored, open_fuser(each, rig)) for each in (weights, new))
     return Adapted(new, rig, before, after, steps, task.frames, count)
 
