@@ -51,7 +51,7 @@ class AdaptationTask(Task):
         super().__init__(recipe, RigFootage(recipe.seed), [recipe.seed, 1])
         self.pool, self.frames = Reservoir(self.rng), 0
         self._usual = new_task(recipe, self.footage, [recipe.seed])
-        self._usual.pool = deque(maxlen=_USUAL_POOL)
+        self._usual.pool, self._usual.adapted = deque(maxlen=_USUAL_POOL), True
         self._usual.latest = self.latest = latest
 
     def add(self, calls: Calls, truth: Truth, window: Window) -> None:

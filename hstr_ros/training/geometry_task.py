@@ -51,7 +51,8 @@ class GeometryTask(Task):
             yield geometry_scenes.simulated(rng, film, stage != TWO_CAMERAS, self.low_camera)
 
     def _samples(self) -> Iterator[Inputs]:
-        rollout, idle = Rollout(self.latest, GeometryInputs, recurrent=False), 0
+        rollout = Rollout(self.latest, GeometryInputs, recurrent=False, adapted=self.adapted)
+        idle = 0
         least = {TWO_CAMERAS: 0, THIRD_CAMERA: 2, ADAPTATION: 1}[self.recipe.stage]  # cameras
         for flight in self._flights():
             found = [each for each in rollout.play(flight) if len(each.reaches) >= least]

@@ -31,7 +31,7 @@ class LargeTask(Task):
         }
 
     def _samples(self) -> Iterator[Inputs]:
-        rollout, rng = Rollout(self.latest, Inputs, recurrent=True), self.rng
+        rollout, rng = Rollout(self.latest, Inputs, recurrent=True, adapted=self.adapted), self.rng
         while True:
             every = int(rng.choice([2, 4, 8, 16], p=[0.05, 0.7, 0.1, 0.15]))
             # One reference before the rest, so that there is a second from the start.

@@ -41,9 +41,9 @@ class RolloutFrame(NamedTuple):
 class _TrainingBackend(Torch):
     """Runs `network`'s own stage, not a copy, so that it follows the training."""
 
-    def __init__(self, network: Network, run_stage: bool) -> None:
+    def __init__(self, network: Network, run_stage: bool, adapted: bool) -> None:
         tensors = {name: value.numpy() for name, value in network.state_dict().items()}
-        super().__init__(Weights(network.name, network.settings, tensors, {}))
+        super().__init__(Weights(network.name, network.settings, tensors, {}, adapted=adapted))
         self.graphs.update((n, graph) for n, graph in network.graphs().items() if is_stage(n))
         self._run_stage = run_stage
 
@@ -57,8 +57,10 @@ class _TrainingBackend(Torch):
 class Rollout:
     """The stage is run only if it is `recurrent`: if later frames depend on its picture."""
 
-    def __init__(self, network: Network, kind: type[Inputs], recurrent: bool) -> None:
-        self._recorder, self._kind = Recorder(_TrainingBackend(network, recurrent)), kind
+    def __init__(
+        self, network: Network, kind: type[Inputs], recurrent: bool, adapted: bool
+    ) -> None:
+        self._recorder, self._kind = Recorder(_TrainingBackend(network, recurrent, adapted)), kind
         self._fuser, self._failures = Fuser(backend=self._recorder), 0
 
     def play(self, frames: Iterable[RolloutFrame]) -> Iterator[Any]:

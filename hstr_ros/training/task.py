@@ -35,6 +35,7 @@ class Task:
 
     pool_size = 0  # samples
     uses = 16  # crops from each sample, on average
+    adapted = False  # whether the weights will be used as `Weights.adapted`
 
     def __init__(self, recipe: Recipe, footage: Footage, seed: list[int]) -> None:
         self.recipe, self.footage, self.rng = recipe, footage, np.random.default_rng(seed)
