@@ -31,6 +31,7 @@ MIN_PERIOD = 0.01  # seconds: faster cameras are timed no more finely than this 
 JITTER = 0.02  # thumbnail pixels by which even a steady homography is measured to move
 STILL = 0.2  # and those above which it is not steady
 STILL_VIEW = 2.0  # and those below which the camera itself has not moved
+_SMALL = 0.12  # seconds of offset that parallax can pass for
 STEADY = 0.25  # of the homography's movement at the present offset, that the true one may leave
 
 
@@ -137,7 +138,8 @@ def outweighs_parallax(probe: Probe, least: float, offset: float) -> bool:
     """
     here = float(_at(probe, "residual", np.array(offset)))
     near = [each for each in probe.samples if abs(each.offset - offset) < DIP_REACH]
-    if near and np.ptp([each.positions for each in near], axis=0).max() < STILL_VIEW:
+    is_small = abs(min(probe.samples, key=lambda each: each.residual).offset - offset) < _SMALL
+    if is_small and near and np.ptp([each.positions for each in near], axis=0).max() < STILL_VIEW:
         return here > (least + max(each.residual for each in probe.samples)) / 2
     return least + NOISE / 2 < DIP * here
 
