@@ -7,6 +7,7 @@ from typing import Any, Mapping
 
 from hstr_ros.backends.base import Backend
 from hstr_ros.core.weights import Weights
+from hstr_ros.kernels.threads import CORES
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
@@ -14,7 +15,7 @@ import onnxruntime as ort  # noqa: E402
 
 
 class OnnxRuntime(Backend):
-    name, note = "onnxruntime", "onnxruntime on the CPU"
+    name, note, streams = "onnxruntime", "onnxruntime on the CPU", CORES
 
     def __init__(self, weights: Weights) -> None:
         super().__init__(weights)
@@ -24,6 +25,7 @@ class OnnxRuntime(Backend):
         if graph not in self._sessions:
             options = ort.SessionOptions()
             options.log_severity_level = 3
+            options.intra_op_num_threads = 1 if concurrent else 0  # 0 leaves it to the runtime
             options.add_session_config_entry("session.intra_op.allow_spinning", "0")
             model = self.weights.graph(graph).SerializeToString()
             self._sessions[graph] = ort.InferenceSession(model, options, ["CPUExecutionProvider"])
