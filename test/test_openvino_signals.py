@@ -19,9 +19,9 @@ while fusers:
 signal.raise_signal(signal.SIGTERM)
 """
 
-# Threads that take turns every microsecond meet inside OpenVINO's one-time set-up.
+# OpenVINO's one-time set-up imports NumPy. A slow import lets the other thread catch up with it.
 FIRST_RUN = """
-import sys, threading
+import builtins, threading, time
 import numpy as np
 from hstr_ros.backends import openvino
 from hstr_ros.core.weights import SHIPPED, Weights
@@ -36,11 +36,13 @@ def run():
     together.wait()
     done.append(program.run(inputs))
 
-sys.setswitchinterval(1e-6)
+plain_import = builtins.__import__
+builtins.__import__ = lambda *x, **y: time.sleep(0.05) or plain_import(*x, **y)
 other = threading.Thread(target=run)
 other.start()
 run()
 other.join()
+builtins.__import__ = plain_import
 assert len(done) == 2
 """
 
