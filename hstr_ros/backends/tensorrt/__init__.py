@@ -39,8 +39,6 @@ class TensorRT(Torch):
             job = self._jobs[graph] = BuildJob(spec)
         return job
 
-    order = build_job  # its former name
-
     def wait(self) -> None:
         for job in self._jobs.values():
             job.wait()
