@@ -9,7 +9,7 @@ import pytest
 
 from hstr_ros.cli import COMMANDS, main
 from hstr_ros.recordings.flight import Flight
-from hstr_ros.recordings.video import frame_count
+from hstr_ros.recordings.video import Video
 
 
 @pytest.fixture(autouse=True)
@@ -58,7 +58,7 @@ def test_the_demo_beats_bicubic_and_runs_twice(tmp_path, capsys, monkeypatch):
         plain, fused = map(float, re.findall(r"([\d.]+) dB", printed))
         assert fused > plain + 1
         assert f"{name}/comparison.mp4" in printed
-        assert frame_count(tmp_path / name / "comparison.mp4") == 8
+        assert Video(tmp_path / name / "comparison.mp4").count == 8
         assert cv2.imread(f"{name}/comparison.png").shape[1] > 2 * 384
 
 
@@ -68,7 +68,7 @@ def test_the_demo_takes_frames_of_an_odd_size(tmp_path):
     for index in range(3):
         cv2.imwrite(f"{index}.png", flight.frame(index / 30))
     assert main(["demo", ".", "--scale", "3", "--out", "out"]) == 0
-    assert frame_count(tmp_path / "out/comparison.mp4") == 3
+    assert Video(tmp_path / "out/comparison.mp4").count == 3
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])

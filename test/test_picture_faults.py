@@ -8,6 +8,8 @@ from fusion_support import ALIGNED, LOW_SIZE, LOWS, SIZE, TRUTHS, fresh, fuse, g
 from hstr_ros.core.images import bicubic
 from hstr_ros.evaluation.metrics import psnr
 
+pytestmark = pytest.mark.slow
+
 
 def lit(image, gain, offset=0):
     return (image * float(gain) + offset).round().clip(0, 255).astype(np.uint8)

@@ -187,10 +187,7 @@ def test_the_advice_is_the_size_and_effort_that_fit(
 
 
 def test_a_missing_engine_names_the_command_that_builds_it(tmp_path, check, untimed, monkeypatch):
-    with stand_in_gpu(tmp_path):
-        from hstr_ros.backends.tensorrt.order import Order
-
-        monkeypatch.setattr(Order, "_fulfil", lambda _: None)  # a build outlasts the check
+    with stand_in_gpu(tmp_path, in_process=True):
         status, failures, _ = check(record(tmp_path / "bag"), "--backend", "tensorrt")
     assert status == 1
     assert "hstr export --engine --model lite --scale 4 --size 384x256" in failures["backend"]

@@ -16,6 +16,8 @@ from hstr_ros.fusion.view import View
 from hstr_ros.recordings.flight import Flight
 from hstr_ros.recordings.rig import SimulatedRig
 
+pytestmark = pytest.mark.slow
+
 sides, places = st.integers(1, 2000), st.integers(-100, 2100)
 
 

@@ -22,6 +22,8 @@ from hstr_ros.core.homography import translation
 from hstr_ros.core.images import bicubic
 from hstr_ros.fusion.layers import MAX_TRAIL
 
+pytestmark = pytest.mark.slow
+
 TILES = [(x, y, 214, 136) for x in (0, 170) for y in (0, 104)]
 MIDDLE = np.s_[70:170, 110:270]
 

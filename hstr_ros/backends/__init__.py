@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import Callable
 
 from hstr_ros.backends.base import Backend
-from hstr_ros.core.weights import FOREIGN, Weights
+from hstr_ros.core.weights import USER_MODEL, Weights
 from hstr_ros.errors import HstrError
 
 # In the order that "auto" tries them, with how to get what each imports.
@@ -28,7 +28,7 @@ def open_backend(name: str, weights: Weights) -> Backend:
         return _fastest(weights)
     if name not in BACKENDS:
         raise HstrError(f"there is no backend {name!r}: use auto, {', '.join(BACKENDS)}")
-    if weights.model == FOREIGN and name in ("cuda", "torch"):
+    if weights.model == USER_MODEL and name in ("cuda", "torch"):
         raise HstrError(f"the {name} backend runs no ONNX files: use auto")
     try:
         start = _constructor(name, weights)
@@ -41,7 +41,7 @@ def _constructor(name: str, weights: Weights) -> Callable[[Weights], Backend]:
     """Import only the runtime that is asked for: each is large, and most are optional."""
     if name in ("cuda", "torch"):
         return partial(import_module(f"{__name__}.torch").Torch, on_gpu=name == "cuda")
-    if name == "tensorrt" and weights.model == FOREIGN:
+    if name == "tensorrt" and weights.model == USER_MODEL:
         return import_module(f"{__name__}.tensorrt.user_model").UserModelTensorRT
     kind = {"tensorrt": "TensorRT", "openvino": "OpenVino", "onnxruntime": "OnnxRuntime"}[name]
     return getattr(import_module(f"{__name__}.{name}"), kind)

@@ -10,7 +10,7 @@ from typing import Any, Mapping
 from hstr_ros.backends.base import Backend
 from hstr_ros.backends.integers import use_integers
 from hstr_ros.backends.openvino_program import HAS_BFLOAT16, Compiled, Program
-from hstr_ros.core.weights import FOREIGN, Weights
+from hstr_ros.core.weights import USER_MODEL, Weights
 from hstr_ros.kernels.threads import CORES
 
 # A graph that is compiled for the sizes along these axes is a third faster than one for any size.
@@ -25,7 +25,7 @@ class OpenVino(Backend):
     def __init__(self, weights: Weights) -> None:
         super().__init__(weights)
         # A user's ONNX model does not mark the operators that bear half precision.
-        self._half = HAS_BFLOAT16 and weights.model != FOREIGN
+        self._half = HAS_BFLOAT16 and weights.model != USER_MODEL
         self._concurrent: set[str] = set()
         self._axes: dict[str, dict[str, tuple[str, int]]] = {}  # where to read each fixed size
         self._general: dict[str, Program] = {}  # for any size
@@ -37,7 +37,7 @@ class OpenVino(Backend):
     def warm(self, graph: str, concurrent: bool = False) -> None:
         if concurrent:
             self._concurrent.add(graph)
-        if self.weights.model == FOREIGN:  # so that a file which cannot run is refused at once
+        if self.weights.model == USER_MODEL:  # so that a file which cannot run is refused at once
             self._general[graph] = self._compile(graph, {})
 
     def is_ready(self, graph: str, sizes: Mapping[str, int]) -> bool:

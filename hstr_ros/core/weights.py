@@ -25,7 +25,7 @@ FORMAT = 3
 SHIPPED = Path(__file__).parents[1] / "models"
 PUBLISHED = "https://github.com/umutsuluhan/HSTRNet"  # where HSTR-Net's authors link to theirs
 MAX_BYTES = 2**31
-FOREIGN = "onnx"  # the model and graph name of a user's ONNX file, which has no PyTorch module
+USER_MODEL = "onnx"  # the model and graph name of a user's ONNX file, which has no PyTorch module
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,7 +18,7 @@ _SLIGHT = 0.75  # low pixels of distortion, which the flow takes up for less tha
 _STEP = 4  # low pixels between the points that are mapped exactly
 
 
-class Crop(NamedTuple):
+class Cropped(NamedTuple):
     image: np.ndarray
     to_low: np.ndarray
     provenance: np.ndarray | None = None  # as in ReferencePixels
@@ -31,11 +31,11 @@ def crop(
     whole: Size,
     scale: int,
     lenses: Lenses,
-) -> Crop:
+) -> Cropped:
     """`homography` leads to the low camera's `whole` frame, of which `low` may be a window."""
     size, to_low = size_of(low.image), low.window @ homography
     fitted, to_fitted = fit_to_output(image, to_low, size, scale)
-    plain = Crop(fitted, to_low @ np.linalg.inv(to_fitted))
+    plain = Cropped(fitted, to_low @ np.linalg.inv(to_fitted))
     if not any(lenses):
         return plain
     # The margin is for the motion until the next reference.
@@ -61,4 +61,4 @@ def crop(
         (depth > 0) * np.uint8(SEEN), size_of(image), interpolation=cv2.INTER_NEAREST
     )
     corner = translation(_STEP * (x + 1) - margin, _STEP * (y + 1) - margin)
-    return Crop(image, corner @ resize_matrix(size_of(image), size_of(depth)), provenance)
+    return Cropped(image, corner @ resize_matrix(size_of(image), size_of(depth)), provenance)

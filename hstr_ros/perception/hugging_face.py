@@ -15,7 +15,7 @@ from transformers.image_processing_base import ImageProcessingMixin
 
 from hstr_ros.backends import open_backend
 from hstr_ros.core.images import Size
-from hstr_ros.core.weights import FOREIGN, Weights
+from hstr_ros.core.weights import USER_MODEL, Weights
 from hstr_ros.errors import HstrError
 
 OPSET = 17  # the last that TensorRT 8.5 reads
@@ -62,8 +62,10 @@ def export_detector(name: str, size: Size | None = None) -> onnx.ModelProto:
                 opset_version=OPSET,
                 dynamo=False,
             )
-        backend = open_backend("openvino", Weights(FOREIGN, {}, {}, {FOREIGN: file.getvalue()}))
-        outputs = backend.run(FOREIGN, {"pixel_values": pixels.numpy()}).values()
+        backend = open_backend(
+            "openvino", Weights(USER_MODEL, {}, {}, {USER_MODEL: file.getvalue()})
+        )
+        outputs = backend.run(USER_MODEL, {"pixel_values": pixels.numpy()}).values()
         for output, right in zip(outputs, expected):
             if not np.allclose(np.sort(output, None), np.sort(right, None), atol=TOLERANCE):
                 raise ValueError("the exported model gives other results than the original")

@@ -11,7 +11,7 @@ import onnx
 
 from hstr_ros.backends import open_backend
 from hstr_ros.core.images import Size, check_image, check_size, size_of
-from hstr_ros.core.weights import FOREIGN, MAX_BYTES, Weights
+from hstr_ros.core.weights import MAX_BYTES, USER_MODEL, Weights
 from hstr_ros.errors import HstrError
 from hstr_ros.perception.class_names import class_names, read_settings
 from hstr_ros.perception.detections import Detections
@@ -65,7 +65,7 @@ class OnnxDetector:
             levels = metadata["levels"]
         try:
             self._inputs = _Inputs(model, size)
-            weights = Weights(FOREIGN, {}, {}, {FOREIGN: model.SerializeToString()})
+            weights = Weights(USER_MODEL, {}, {}, {USER_MODEL: model.SerializeToString()})
             self._backend = open_backend(backend, weights)
             # One run shows whether it works at all, and what it gives.
             blank = np.full((1, 1, 3), PADDING, np.uint8)
@@ -109,7 +109,7 @@ class OnnxDetector:
 
     def _run(self, inputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         try:
-            outputs = self._backend.run(FOREIGN, inputs)
+            outputs = self._backend.run(USER_MODEL, inputs)
         except HstrError:
             raise
         except Exception as error:  # each runtime has classes of its own

@@ -116,10 +116,6 @@ def frame_rate(path: str | Path) -> float:
     return Video(path).rate
 
 
-def frame_count(path: str | Path) -> int | None:
-    return Video(path).count or None
-
-
 def believable_rate(rate: float) -> float:
     return rate if 0.01 <= rate <= 1000 else DEFAULT_RATE
 
