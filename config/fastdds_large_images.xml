@@ -2,6 +2,7 @@
 <!-- Fast DDS with room for large images. Its default shared memory is 512 kB, less than one frame.
      The publisher needs this most, so start the camera driver with it:
        export FASTRTPS_DEFAULT_PROFILES_FILE=/absolute/path/to/this/file
+     From Kilted on, with Fast DDS 3, the variable is FASTDDS_DEFAULT_PROFILES_FILE.
      Other computers are found as they are by default. -->
 <dds xmlns="http://www.eprosima.com/XMLSchemas/fastRTPS_Profiles">
   <profiles>

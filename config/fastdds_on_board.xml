@@ -2,6 +2,7 @@
 <!-- Fast DDS that never leaves this computer, with room for large images. Give it to the camera
      drivers, fusion and registration, and no other computer can subscribe to the video:
        export FASTRTPS_DEFAULT_PROFILES_FILE=/absolute/path/to/this/file
+     From Kilted on, with Fast DDS 3, the variable is FASTDDS_DEFAULT_PROFILES_FILE.
      Nodes on this computer that have another profile still hear them. -->
 <dds xmlns="http://www.eprosima.com/XMLSchemas/fastRTPS_Profiles">
   <profiles>

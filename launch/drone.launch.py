@@ -12,7 +12,8 @@ from launch_ros.actions import Node
 from launch_ros.parameter_descriptions import ParameterValue
 
 from hstr_ros.nodes.launching import check_arguments, node_setup, switch
-from hstr_ros.nodes.main import REFUSED
+from hstr_ros.nodes.main import LAUNCH_PID, REFUSED, STARTING
+from hstr_ros.nodes.middleware import large_image_environment
 from hstr_ros.nodes.parameters import SETTINGS
 
 CONFIG = Path(get_package_share_directory("hstr_ros")) / "config"
@@ -39,19 +40,6 @@ PARAMETERS = (
     " detector_keep detector_mask"
 )
 ARGUMENTS.update((name, ("", SETTINGS[name].description)) for name in PARAMETERS.split())
-STARTING = 30  # seconds
-
-
-def large_image_profile():
-    """The environment that selects our Fast DDS profile, unless the user has made a choice."""
-    chosen = (
-        os.environ.get("FASTRTPS_DEFAULT_PROFILES_FILE")
-        or os.environ.get("FASTDDS_DEFAULT_PROFILES_FILE")
-        or Path("DEFAULT_FASTRTPS_PROFILES.xml").exists()
-        or os.environ.get("ROS_LOCALHOST_ONLY") == "1"  # the profile would open the network again
-    )
-    profile = str(CONFIG / "fastdds_large_images.xml")
-    return {} if chosen else {"FASTRTPS_DEFAULT_PROFILES_FILE": profile}
 
 
 def as_given(value):
@@ -64,12 +52,13 @@ def start(context):
 
     check_arguments(given, ARGUMENTS)
     enabled = partial(switch, given)
-    environment, started = large_image_profile(), time.monotonic()
+    environment = {**large_image_environment(), LAUNCH_PID: str(os.getpid())}
+    started = time.monotonic()
 
     def stop_if_refused(event, _):
         """A bad setting ends the launch. Later on, nothing may stop the other nodes."""
         if event.returncode == REFUSED and time.monotonic() < started + STARTING:
-            return Shutdown(reason="a node refused its settings")
+            return Shutdown(reason="a node refused to start")
         return None
 
     def node(name, respawn=True):

@@ -201,13 +201,25 @@ def test_the_pictures_show_an_offset_that_the_arrivals_hide(tmp_path, check, unt
     assert float(offset) == pytest.approx(0.2, abs=0.02)
 
 
+@pytest.mark.parametrize("in_transport", [False, True])
+def test_the_middleware_is_blamed_only_for_frames_that_were_sent(in_transport):
+    seen = Observation()
+    seen.name("/low", [])
+    times = [n / 30 for n in range(60) if n % 5 != 2]
+    seen.low.arrivals.extend(times)
+    seen.low.stamps.extend(times)
+    seen.low.info_stamps.extend([n / 30 for n in range(60)] if in_transport else times)
+    (finding,) = streams.lost_frames(seen.low, seen)
+    assert finding.level == "FAIL" and (finding.fix == seen.loss_remedy) == in_transport
+
+
 @given(
     period=st.floats(0.005, 0.2),
     jitter=st.floats(0, 0.1),
     lost=st.sets(st.integers(1, 48), max_size=20),
 )
 def test_lost_frames_are_counted_through_jitter(period, jitter, lost):
-    seen = Observation(live=False)
+    seen = Observation()
     seen.name("/low", [])
     numbers = np.array([n for n in range(100) if n % 2 == 0 or n // 2 not in lost])
     seen.low.arrivals.extend(period * numbers)

@@ -14,6 +14,7 @@ from rclpy.node import Node
 from rclpy.timer import Timer
 
 from hstr_ros.nodes import parameters
+from hstr_ros.nodes.duplicates import Duplicates
 from hstr_ros.nodes.health import OK, WARN, Faults, status
 from hstr_ros.nodes.versions import versions
 from hstr_ros.nodes.worker import Worker
@@ -33,6 +34,7 @@ class HstrNode(Node):
         parameters.declare(self, self._settings, live)
         self._steady_clock = Clock(clock_type=ClockType.STEADY_TIME)
         self._logged: dict[str, str] = {}
+        self._duplicates = Duplicates(self)
         self._diagnostics = self.create_publisher(DiagnosticArray, "/diagnostics", 10)
         self.create_steady_timer(self.setting("diagnostic_period"), self._report)
 
@@ -59,7 +61,7 @@ class HstrNode(Node):
         raise NotImplementedError
 
     def _report(self) -> None:
-        report = DiagnosticArray(status=self.diagnose())
+        report = DiagnosticArray(status=[*self.diagnose(), self._duplicates.diagnose()])
         report.header.stamp = self.get_clock().now().to_msg()
         for each in report.status:
             self._log_change(each)

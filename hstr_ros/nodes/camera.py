@@ -18,17 +18,17 @@ from hstr_ros.core.images import size_of
 from hstr_ros.errors import HstrError
 from hstr_ros.fusion.pipeline import Picture
 from hstr_ros.nodes.base import HstrNode
-from hstr_ros.nodes.health import ERROR, OK, WARN, Faults, Rate
+from hstr_ros.nodes.health import ERROR, WARN, Faults, Rate
 from hstr_ros.nodes.inbox import Inbox
+from hstr_ros.nodes.middleware import loss_remedy
 from hstr_ros.nodes.topics import camera_topics, message_type
 from hstr_ros.nodes.worker import Backlog
 from hstr_ros.recordings.bag.library import PICTURE_TYPES
-from hstr_ros.recordings.cameras import LOSS_REMEDY, TOLERATED_LOSS, TRANSPORTS
+from hstr_ros.recordings.cameras import TOLERATED_LOSS, TRANSPORTS
 from hstr_ros.recordings.decode import stamp_seconds
 from hstr_ros.recordings.topic_decoder import TopicDecoder, header_of, video_codec
 from hstr_ros.registration.lens import Lens
 
-LARGE = 2**19  # bytes: all the shared memory that Fast DDS gives a publisher by default
 SLOW = 0.015  # seconds of processor time to decode; a 4K JPEG takes several frame periods
 QUEUED_PACKETS = 60
 
@@ -41,9 +41,11 @@ class Camera(Inbox):
 
     def __init__(self, node: HstrNode, name: str, callback: Callable[[Picture], None]) -> None:
         self.name, self._deliver = name, callback
-        self._bytes, self._slow = 0, False
+        self._slow = False
         self._wrong_type = ""  # why what is published cannot be read
-        self._loss_rate, self._bad_infos = Rate(), Faults(node.get_logger())
+        self._loss_rate, self._gap_rate, self._info_rate = Rate(), Rate(), Rate()
+        self._bad_infos = Faults(node.get_logger())
+        self._info_count, self._info_arrival = 0, -math.inf
         self._infos: deque[Any] = deque(maxlen=128)
         self._undecoded: Backlog[tuple[Any, float]] = Backlog(QUEUED_PACKETS)
         self._decoded: Backlog[Picture] = Backlog(4)
@@ -71,34 +73,36 @@ class Camera(Inbox):
             f"{self.name} camera",
             self._silence_remedy(),
             ERROR if self.name == "low" else WARN,
-            lost=self._all_lost,
+            lost=max(self.lost, self.cadence.missing),
             undecoded=self._undecoded.dropped + self._decoded.dropped,
             seconds_since_frame=time.monotonic() - self.arrival,
         )
 
-    @property
-    def _all_lost(self) -> int:
-        # The middleware misses losses before it, and stamps miss a loss of every second frame.
-        return max(self.lost, self.cadence.missing)
-
     def _reception(self, rate: float) -> tuple[bytes, str]:
-        loss_rate = self._loss_rate.update(self._all_lost)
+        gaps, infos = (
+            self._gap_rate.update(self.cadence.missing),
+            self._info_rate.update(self._info_count),
+        )
+        # Not every middleware counts its losses. A frame whose small CameraInfo came was lost on
+        # the way, while a camera that skips, or a node that is overloaded, misses both.
+        lost = max(self._loss_rate.update(self.lost), min(gaps, infos - rate))
         if bad_info := self._bad_infos.recent():
             return WARN, bad_info
-        if loss_rate > TOLERATED_LOSS * (rate + loss_rate):
-            share = loss_rate / (rate + loss_rate)
-            return WARN, f"{self.topic} loses {share:.0%} of its frames: {LOSS_REMEDY}"
-        if self._bytes > LARGE:  # nothing may show that every second frame is lost
-            return OK, f"receiving {self.topic} at {rate:.1f} Hz; if that is too few, {LOSS_REMEDY}"
+        if lost > TOLERATED_LOSS * (rate + lost):
+            share = lost / (rate + lost)
+            return WARN, f"{self.topic} loses {share:.0%} of its frames: {loss_remedy()}"
+        if gaps > TOLERATED_LOSS * (rate + gaps):
+            share, remedy = gaps / (rate + gaps), "check the camera, and this computer's load"
+            return WARN, f"{self.topic} skips {share:.0%} of its frames: {remedy}"
         return super()._reception(rate)
 
     def _silence_remedy(self) -> str:
         if self._wrong_type:
             return self._wrong_type
+        if self.publishers and self._info_arrival > self.arrival + self.cadence.silence:
+            return f"only its CameraInfo arrives, so {loss_remedy()}"
         if self.publishers:
-            return (
-                f"it has a publisher, so check the camera; if its frames are large, {LOSS_REMEDY}"
-            )
+            return "it has a publisher, so check the camera"
         for transport in TRANSPORTS:
             if self._node.count_publishers(f"{self.topic}/{transport}"):
                 return (
@@ -121,10 +125,11 @@ class Camera(Inbox):
         return self._kind
 
     def _add_info(self, info: CameraInfo) -> None:
+        self._info_count, self._info_arrival = self._info_count + 1, time.monotonic()
         self._infos.appendleft(for_topic(info, self.topic))
 
     def _add_image(self, message: Any) -> None:
-        self._bytes, video = len(message.data), video_codec(message)
+        video = video_codec(message)
         if self.name != "low" and (self._slow or video):
             # Each video packet builds on the last. Of whole images, only the newest matters.
             self._undecoded.put((message, self.arrival), math.inf if video else self.arrival)

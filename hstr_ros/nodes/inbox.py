@@ -17,6 +17,7 @@ from rclpy.subscription import Subscription, SubscriptionEventCallbacks
 from hstr_ros.fusion.pacing import Cadence
 from hstr_ros.nodes.base import HstrNode
 from hstr_ros.nodes.health import OK, WARN, Faults, Rate, status
+from hstr_ros.nodes.topics import ONE_PUBLISHER, node_name
 from hstr_ros.recordings.decode import stamp_seconds
 from hstr_ros.recordings.topic_decoder import header_of
 
@@ -37,7 +38,8 @@ class Inbox:
     ) -> None:
         self.topic = node.resolve_topic_name(topic)
         self.faults, self.cadence = Faults(node.get_logger()), Cadence()
-        self.received = self.publishers = 0
+        self.received = 0
+        self.publishers: list[str] = []  # their nodes
         self.lost = 0  # messages that the middleware knows it has missed
         self.arrival = time.monotonic()  # of the last message
         self._node, self._topic, self._callback = node, topic, callback
@@ -60,6 +62,9 @@ class Inbox:
         level, message = self._reception(rate)
         if self.silent:
             level, message = silent_level, f"nothing on {self.topic}: {remedy}"
+        elif len(self.publishers) > 1:
+            names = " and ".join(self.publishers)
+            level, message = WARN, f"{self.topic} is published by {names}: {ONE_PUBLISHER}"
         elif fault:
             level, message = WARN, fault
         counts = {
@@ -104,11 +109,9 @@ class Inbox:
         self._follow_publishers()
 
     def _follow_publishers(self) -> None:
-        offers = [
-            publisher.qos_profile.reliability
-            for publisher in self._node.get_publishers_info_by_topic(self._topic)
-        ]
-        self.publishers = len(offers)
+        publishers = self._node.get_publishers_info_by_topic(self._topic)
+        offers = [publisher.qos_profile.reliability for publisher in publishers]
+        self.publishers = sorted(map(node_name, publishers))
         needed = BEST_EFFORT in offers and self._main.qos_profile.reliability != BEST_EFFORT
         if needed and not self._twin:
             qos = QoSProfile(depth=self._main.qos_profile.depth, reliability=BEST_EFFORT)

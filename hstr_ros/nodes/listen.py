@@ -19,9 +19,10 @@ from sensor_msgs.msg import CameraInfo
 from hstr_ros.errors import HstrError
 from hstr_ros.evaluation.preflight.finding import FAIL, OK, WARN, Finding
 from hstr_ros.evaluation.preflight.observation import Observation, Watch
-from hstr_ros.nodes.topics import message_type
+from hstr_ros.nodes.middleware import loss_remedy
+from hstr_ros.nodes.topics import ONE_PUBLISHER, message_type, node_name
 from hstr_ros.recordings.bag.library import PICTURE_TYPES
-from hstr_ros.recordings.cameras import LOSS_REMEDY, NOT_CAMERAS, TRANSPORTS, info_topic, raw_topic
+from hstr_ros.recordings.cameras import NOT_CAMERAS, TRANSPORTS, info_topic, raw_topic
 
 DISCOVERY, PATIENCE = 1.5, 6.0  # seconds to wait for topics: at least, and at most
 DEPTH = 30
@@ -46,7 +47,7 @@ class Listener:
         self._node = rclpy.create_node(f"hstr_check_{os.getpid()}")
         self._executor = SingleThreadedExecutor()
         self._executor.add_node(self._node)
-        self._seen = Observation(live=True)
+        self._seen = Observation()
         self._prefix = self._node.get_namespace().rstrip("/") + "/"
         self._reports: dict[str, dict[str, DiagnosticStatus]] = defaultdict(dict)  # node, part
         self._node.create_subscription(DiagnosticArray, "/diagnostics", self._add_report, DEPTH)
@@ -61,7 +62,7 @@ class Listener:
             for subscription in list(self._node.subscriptions):
                 if subscription.msg_type is not DiagnosticArray:
                     self._node.destroy_subscription(subscription)
-            self._seen = Observation(live=True)
+            self._seen = Observation()
             self._listen(low, references, seconds)
         fusion = self._fusion(low)
         for part in "fusion", "settings":  # where both have a key, the setting is wanted
@@ -69,6 +70,7 @@ class Listener:
         if "output" in fusion:
             output = {f"output/{key}": x for key, x in _values(fusion["output"]).items()}
             self._seen.node.update(output, output=fusion["output"].message)
+        self._seen.loss_remedy = loss_remedy()
         self._seen.findings += [*self._qos(), *self._health(fusion)]
         return self._seen
 
@@ -169,7 +171,7 @@ class Listener:
         except HstrError as error:
             watch.silence = str(error)
             return False
-        watch.silence = f"it has a publisher, so check the camera; for large frames, {LOSS_REMEDY}"
+        watch.silence = "it has a publisher, so check the camera"
         offers = [x.qos_profile.reliability for x in self._node.get_publishers_info_by_topic(topic)]
         reliability = BEST_EFFORT if BEST_EFFORT in offers else ReliabilityPolicy.RELIABLE
         self._node.create_subscription(
@@ -201,8 +203,9 @@ class Listener:
             for wish in node.get_subscriptions_info_by_topic(topic):
                 for offer in publishers:
                     verdict, why = qos_check_compatible(offer.qos_profile, wish.qos_profile)
-                    name = f"{wish.node_namespace.rstrip('/')}/{wish.node_name}"
-                    refusals[name].append(why if verdict == QoSCompatibility.ERROR else "")
+                    refusals[node_name(wish)].append(
+                        why if verdict == QoSCompatibility.ERROR else ""
+                    )
             for name, whys in refusals.items():
                 if all(whys):
                     clashes += 1
@@ -214,8 +217,8 @@ class Listener:
                 offers = [each.qos_profile.reliability.name.lower() for each in publishers]
                 text = f"{topic} is published {' and '.join(offers).replace('_', ' ')}"
                 if len(publishers) > 1:
-                    fix = "stop all drivers but one; a killed one stays listed for 20 s"
-                    yield Finding(WARN, "QoS", f"{text}, by {len(publishers)} publishers", fix)
+                    names = " and ".join(sorted(map(node_name, publishers)))
+                    yield Finding(WARN, "QoS", f"{text}, by {names}", ONE_PUBLISHER)
                 elif not clashes:
                     yield Finding(OK, "QoS", text)
 

@@ -14,9 +14,10 @@ from pathlib import Path
 from typing import Any
 
 from hstr_ros.errors import HstrError
-from hstr_ros.nodes.worker import BUSY
 
 REFUSED = 1  # the exit status for a bad setting, which a restart would not mend
+STARTING = 30  # seconds within which that ends the launch
+LAUNCH_PID = "HSTR_LAUNCH_PID"  # the variable that names the process with which a node ends
 SIGNALS = signal.SIGINT, signal.SIGTERM
 POLL = 0.2  # seconds for which an idle node may overlook a signal
 TRIM_EVERY = 5.0  # seconds
@@ -39,16 +40,21 @@ def main(module: str, class_name: str) -> int:
     from rclpy.logging import get_logger
 
     from hstr_ros.nodes.arguments import start_ros
+    from hstr_ros.nodes.worker import BUSY
 
     node: Any = None
     code = 0
     try:
         start_ros()
-        node = getattr(importlib.import_module(module), class_name)()
+        kind = getattr(importlib.import_module(module), class_name)
+        if signals:  # a model that has begun to load cannot be interrupted
+            rclpy.try_shutdown()
+            return 0
+        node = kind()
         executor = SingleThreadedExecutor()
         executor.add_node(node)
         trimmed = time.monotonic()
-        while not signals and not node.finished:
+        while not signals and not node.finished and _launch_lives():
             executor.spin_once(timeout_sec=POLL)
             if sys.platform == "linux" and time.monotonic() > trimmed + TRIM_EVERY:
                 ctypes.CDLL(None).malloc_trim(0)  # what compiling a model left free in the heap
@@ -68,6 +74,15 @@ def main(module: str, class_name: str) -> int:
     if any(thread.name == BUSY for thread in threading.enumerate()):
         os._exit(code)  # Python would abort if a thread in native code woke while it was ending
     return code
+
+
+def _launch_lives() -> bool:
+    """A launch that is killed cannot stop its nodes. With a launch prefix, it is no parent."""
+    try:
+        os.kill(int(os.environ.get(LAUNCH_PID) or os.getpid()), 0)  # signal 0 only asks
+    except OSError as error:
+        return not isinstance(error, ProcessLookupError)
+    return True
 
 
 def _reuse_image_buffers() -> None:

@@ -19,6 +19,7 @@ from hstr_ros.nodes.base import HstrNode
 from hstr_ros.recordings.cameras import raw_topic
 
 SUFFIX = "/compressed"
+ONE_PUBLISHER = "stop all but one; a killed one stays listed for 20 s"
 LATCHED = QoSProfile(depth=5, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 
 
@@ -43,6 +44,11 @@ def camera_topics(node: Node, image: str, transport: str) -> CameraTopics:
 def transport_topic(node: Node, image: str, transport: str) -> str:
     base = raw_topic(node.resolve_topic_name(image))
     return _unless_remapped(node, f"{image}/{transport}", f"{base}/{transport}")
+
+
+def node_name(endpoint: Any) -> str:
+    """The full name of a publisher's or a subscription's node."""
+    return f"{endpoint.node_namespace.rstrip('/')}/{endpoint.node_name}"
 
 
 def message_type(name: str) -> Any:

@@ -206,15 +206,8 @@ def test_a_homography_may_come_first_and_be_for_other_sizes(graph):
     graph.diagnostic(NODE, "fusion", lambda _, values: values["failed"] == "1")
 
 
-def test_diagnostics_name_silence_and_losses_with_their_remedies(graph):
+def test_diagnostics_name_silence_with_its_remedy(graph):
     graph.start(NODE)
     Driver(graph, "low/image_raw/compressed", reliable=True)
     status, _ = graph.diagnostic(NODE, "low camera", lambda s, _: "image_transport" in s.message)
     assert status.level == DiagnosticStatus.ERROR
-
-    reference = graph.camera("reference/image_raw")
-    for index in 0, 4, 8, 12, 16, 28, 32:
-        reference.send(shots()[0].reference, header(index))
-    status, values = graph.received(NODE, "reference", 7)
-    assert values["lost"] == "2"
-    assert status.level == DiagnosticStatus.WARN and "fastdds_large_images.xml" in status.message

@@ -189,5 +189,4 @@ def test_lost_large_references_and_a_slow_viewer_cost_no_output(graph):
     finally:
         viewer.stop(signal.SIGKILL)
     assert stamps(output.images) == [header(index).stamp for index in range(first + 48)]
-    status, values = graph.diagnostic(NODE, "reference c", lambda s, _: "fastdds" in s.message)
-    assert "rate_hz" in values
+    assert "rate_hz" in graph.diagnostic(NODE, "reference c")[1]

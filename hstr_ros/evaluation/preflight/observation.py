@@ -62,14 +62,15 @@ class Watch:
 
 
 class Observation:
-    def __init__(self, live: bool) -> None:
-        self.live = live
+    def __init__(self) -> None:
         self.watches: dict[str, Watch] = {}
         self.low: Watch | None = None
         self.references: list[Watch] = []
         self.refusal = ""  # why the cameras could not be told
         self.findings: list[Finding] = []  # what only the source can say
         self.node: dict[str, str] = {}  # a running fusion node's settings and figures
+        # For frames lost in transport. Only a live graph shows which middleware is in use.
+        self.loss_remedy = "record to a faster disk, and run `hstr check` on the live cameras"
         self.sampling = True
         self._sample: list[Picture] = []
         self._room = SAMPLE_BYTES
@@ -137,7 +138,7 @@ def observe_bag(
     progress: Callable[..., Any] = lambda records, total: records,
 ) -> Observation:
     """Of a whole bag, the sample is the middle: at its start the drone may stand on the ground."""
-    seen = Observation(live=False)
+    seen = Observation()
     seen.findings.append(Finding(SKIP, "QoS", "only a live graph shows it"))
     try:
         recording = Recording(bag, low, references)

@@ -9,13 +9,7 @@ import numpy as np
 from hstr_ros.core.camera_info import describes
 from hstr_ros.evaluation.preflight.finding import FAIL, OK, WARN, Finding
 from hstr_ros.evaluation.preflight.observation import Observation, Watch
-from hstr_ros.recordings.cameras import (
-    LOSS_REMEDY,
-    LOW_TOPIC,
-    REFERENCE_TOPIC,
-    TOLERATED_LOSS,
-    info_topic,
-)
+from hstr_ros.recordings.cameras import LOW_TOPIC, REFERENCE_TOPIC, TOLERATED_LOSS, info_topic
 
 TOLERATED_BAD = 0.01  # of the messages
 SLOW_REFERENCE = 2.5  # seconds between frames
@@ -31,7 +25,8 @@ def topics(seen: Observation) -> Iterator[Finding]:
     silent = [each for each in seen.watches.values() if not (each.stamps or each.bad)]
     for camera in silent:
         if camera in seen.cameras or not seen.references:
-            yield Finding(FAIL, "topics", f"no frames on {camera.topic}", camera.silence)
+            fix = seen.loss_remedy if camera.info_stamps else camera.silence
+            yield Finding(FAIL, "topics", f"no frames on {camera.topic}", fix)
     if not seen.references and not silent:
         fix = "start its driver, or name its topic with --reference"
         yield Finding(FAIL, "topics", "there is no reference camera", fix)
@@ -94,7 +89,6 @@ def lost_frames(camera: Watch, seen: Observation) -> Iterator[Finding]:
     share = missing / (missing + len(camera.stamps))
     last = max(each.arrivals[-1] for each in seen.cameras if each.arrivals)
     hole = max(steps.max(initial=0), last - camera.arrivals[-1])
-    fix = LOSS_REMEDY if seen.live else f"record to a faster disk, and {LOSS_REMEDY}"
     text = f"{camera.topic} lost {missing} of {missing + len(camera.stamps)} ({share:.0%})"
     # Stamps do not show the loss of every second frame, but the small CameraInfos get through.
     infos = np.array(camera.info_stamps)
@@ -102,8 +96,11 @@ def lost_frames(camera: Watch, seen: Observation) -> Iterator[Finding]:
     alone = (
         len(np.setdiff1d(infos, camera.stamps)) if np.isin(camera.stamps, infos).mean() > 0.5 else 0
     )
+    # A camera that skips frames sends no CameraInfo for them either.
+    in_transport = max(camera.lost, alone) > missing / 2
+    fix = "check the camera's cable, power and driver, and this computer's load"
+    fix = seen.loss_remedy if in_transport else fix
     if hole > max(HOLE, 3 * period):
-        fix = f"check the camera's cable, power and driver; if its frames are large, {fix}"
         yield Finding(FAIL, "lost frames", f"{text}, and was silent for {hole:.1f} s", fix)
     elif share > TOLERATED_LOSS and missing > 1:
         yield Finding(FAIL, "lost frames", text, fix)
