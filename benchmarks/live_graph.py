@@ -7,6 +7,7 @@ import itertools
 import os
 import platform
 import re
+import signal
 import struct
 import sys
 import time
@@ -65,6 +66,7 @@ def make_parser(description: str, seconds: float) -> argparse.ArgumentParser:
 
 def run(main: Callable[[ExitStack], int | None]) -> None:
     """Exit with the status of `main`, once all that it put on the stack has ended."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job would ignore it
     with stop_on_signals():
         try:
             with ExitStack() as stack:

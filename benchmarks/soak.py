@@ -9,6 +9,8 @@ import argparse
 import json
 import os
 import time
+import traceback
+from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Iterator
@@ -26,6 +28,11 @@ MEMORY_GROWTH = 0.05
 LATENCY_GROWTH = {50: (0.2, 0.002), 99: (0.5, 0.01)}  # for each percentile: a share, and seconds
 RECOVERY = 10  # seconds from a fault's end, within which fusion must be back
 SETTLE = 0.5  # seconds of frames sent before and after those that are timed
+
+
+def typical(calms: list[list[float]], rank: float) -> float:
+    """The median calm's percentile. Pooled, the 99th would be set by a single stall."""
+    return float(np.median([np.percentile(each, rank) for each in calms]))
 
 
 class Soak:
@@ -72,6 +79,7 @@ class Soak:
                 "recovery_s": recovery,
                 "last_reason": reasons[-1] if reasons else "",
                 "calm_s": seconds,
+                "output": bench.output().partition(", since ")[0],
                 "frames": {"in": len(calm), "fused": bench.fused(), **counts},
                 "latency_ms": {t: 1000 * np.median(x) if x else None for t, x in latencies.items()},
                 "megabytes": {name: node.megabytes() for name, node in bench.nodes.items()},
@@ -94,7 +102,7 @@ class Soak:
         def total(field: str, key: str) -> float:
             return sum(each[field].get(key, 0) for each in self.rounds)
 
-        mark, failures = f"{self.settling:g} s", []
+        mark, growth = f"{self.settling:g} s", []
         lines = [f"{'':24}{'MB at ' + mark:>14}{'at the end':>12}{'most':>8}{'cores':>8}"]
         for name in self.bench.nodes:
             # A level is the median of a fifth of the settling time: a minute.
@@ -107,28 +115,29 @@ class Soak:
             cores = total("cpu_s", name) / calm
             lines.append(f"{name:24}{first:14.0f}{last:+12.1%}{most:+8.1%}{cores:8.2f}")
             if most > MEMORY_GROWTH:
-                failures.append(f"{name}'s memory grew by {most:.1%}")
+                growth.append(f"{name}'s memory grew by {most:.1%}")
         lines.append(f"{OWN:58}{total('cpu_s', OWN) / calm:8.2f}")
 
         sent = total("frames", "in")
         for topic in IMAGE, TRACKS:
             first, last = (
-                [x for each, used in zip(self._latencies, part) if used for x in each[topic]]
+                [each[topic] for each, used in zip(self._latencies, part) if used and each[topic]]
                 for part in (early, late)
             )
             lines.append(f"{topic:24}{total('frames', topic) / sent:.1%} of {sent} calm frames")
-            lines += [f"  {'first ' + mark:22}{spread(first)}", f"  {'last':22}{spread(last)}"]
+            for label, calms in (f"first {mark}", first), ("last", last):
+                lines.append(f"  {label:22}{spread([x for each in calms for x in each])}")
             if not (first and last) or any(
-                np.percentile(last, rank) > (1 + share) * np.percentile(first, rank) + seconds
+                typical(last, rank) > (1 + share) * typical(first, rank) + seconds
                 for rank, (share, seconds) in LATENCY_GROWTH.items()
             ):
-                failures.append(f"the latency of {topic} is not flat")
+                growth.append(f"the latency of {topic} is not flat")
+        sizes = Counter(each["output"] for each in self.rounds).most_common()
+        lines += [f"{'output':24}{size}, in {count} calms" for size, count in sizes]
         lines.append(f"{'fused':24}{total('frames', 'fused') / sent:.1%}")
 
         stuck = [each["fault"] for each in self.rounds if each["recovery_s"] is None]
-        failures += [
-            f"no fused frame within {RECOVERY} s of: {name}" for name in sorted(set(stuck))
-        ]
+        failures = [f"no fused frame within {RECOVERY} s of: {name}" for name in sorted(set(stuck))]
         waits = [(each["recovery_s"] or RECOVERY, each["fault"]) for each in self.rounds]
         lines.append(
             f"{'faults':24}{len(waits)}; fused again after {np.median([w for w, _ in waits]):.2f} s"
@@ -138,7 +147,9 @@ class Soak:
             listened = self.bench.listened[topic]
             rate = self.bench.bytes[topic] / listened if listened else total("bytes", topic) / calm
             lines.append(f"{topic:24}{8 * rate / 1e6:.3g} Mbit/s")
-        return lines, failures
+        if times[-1] < 2 * SETTLING:  # caches still fill, and the effort still rises
+            return [*lines, f"Growth is judged from {2 * SETTLING} s on."], failures
+        return lines, growth + failures
 
 
 def main(stack: ExitStack) -> int:
@@ -166,9 +177,8 @@ def main(stack: ExitStack) -> int:
         (out / "soak.partial").write_text(json.dumps(report, indent=1, default=str))
         (out / "soak.partial").replace(out / "soak.json")
 
-    print(
-        f"Soaking for {args.seconds:g} s. {out / 'soak.json'} holds the figures so far.", flush=True
-    )
+    print(f"Soaking for {args.seconds:g} s, as process {os.getpid()}.")
+    print(f"{out / 'soak.json'} holds the figures so far.", flush=True)
     try:
         for fault in soak.faults():
             soak.round(fault)
@@ -176,19 +186,27 @@ def main(stack: ExitStack) -> int:
             write(finished=False)
             if soak.elapsed >= args.seconds:
                 break
-    except HstrError as error:
-        crashes.append(f"during {fault}, {error}")
-    else:
         for name, node in bench.nodes.items():
             if node.stop() or "Traceback" in node.log:
                 crashes.append(f"{name} did not run and end cleanly: see {out / name}")
+    except HstrError as error:
+        crashes.append(f"during {fault}, {error}")
+    except (KeyboardInterrupt, SystemExit):
+        crashes.append("it was interrupted")
+    except Exception:  # an hour's figures are worth printing whatever happened
+        crashes.append(traceback.format_exc())
     write(finished=True)
     print(
         "{}x{} at {:g} Hz for {:.0f} s, on {}".format(
             *args.size, args.rate, soak.elapsed, machine()
         )
     )
-    print(*table, *[f"FAILED: {each}" for each in crashes + failures] or ["Passed."], sep="\n")
+    print(
+        *table,
+        *[f"FAILED: {each}" for each in crashes + failures] or ["Passed."],
+        sep="\n",
+        flush=True,
+    )
     return int(bool(crashes or failures))
 
 

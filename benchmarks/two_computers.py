@@ -1,4 +1,4 @@
-"""Fuse and detect on one computer and track on another, over a slow and lossy link.
+"""Fuse and detect on one computer and track or watch on another, over a slow and lossy link.
 
 The computers are two network namespaces without names, which end with this command, and reach
 nothing but each other. Run it with `make two-computers`. It needs iproute2 and util-linux.
@@ -19,6 +19,7 @@ from pathlib import Path
 from subprocess import PIPE
 from typing import Sequence
 
+from foxglove_msgs.msg import CompressedVideo
 from live_graph import DRAIN, IMAGE, PREFIX, TRACKS, Bench, machine, make_parser, run, spread
 from vision_msgs.msg import Detection2DArray
 
@@ -30,9 +31,15 @@ PROFILE, OUTSIDE = "FASTRTPS_DEFAULT_PROFILES_FILE", "HSTR_OUTSIDE_NETWORK"
 NAMESPACE = "/uav"
 # Each computer has shared memory of its own, or DDS would go round the link.
 SET_UP = "mount -t tmpfs tmpfs /dev/shm && ip link set lo up"
-CASES = {"nothing": None, "tracking, use_images:=false": "false", "tracking with images": "true"}
+VIDEO = "hstr/image/h264"
+CASES = {  # and the --ground for each
+    "nothing": None,
+    "tracking, use_images:=false": "false",
+    "H.264 viewer": VIDEO,
+    "tracking with images": "true",
+}
 KEPT = 0.95  # of the frames that fusion gives with nothing on the other computer
-PATIENCE = 40  # seconds for the first track
+PATIENCE = 40  # seconds for the first message
 
 
 def shell(command: str, where: Sequence[str] = ()) -> str:
@@ -68,13 +75,14 @@ def link_bytes() -> int:
     return counts["tx"]["bytes"] + counts["rx"]["bytes"]
 
 
-def ground(stack: ExitStack, logs: Path, use_images: str) -> None:
-    """Say when the first track has come and, once told to stop, the stamps of all."""
-    bench = Bench(stack, NAMESPACE, logs)
-    bench.listen(Detection2DArray, TRACKS)
-    bench.start(["tracking_node"], [f"use_images:={use_images}"])
-    stack.callback(lambda: print(*bench.received[TRACKS]))
-    while not bench.received[TRACKS]:
+def ground(stack: ExitStack, logs: Path, case: str) -> None:
+    """Say when the first track or video packet has come and, once stopped, the stamps of all."""
+    bench, topic = Bench(stack, NAMESPACE, logs), VIDEO if case == VIDEO else TRACKS
+    bench.listen(CompressedVideo if case == VIDEO else Detection2DArray, topic)
+    if topic == TRACKS:
+        bench.start(["tracking_node"], [f"use_images:={case}"])
+    stack.callback(lambda: print(*bench.received[topic]))
+    while not bench.received[topic]:
         bench.spin(0.1)
     print(flush=True)
     while True:
@@ -82,7 +90,7 @@ def ground(stack: ExitStack, logs: Path, use_images: str) -> None:
 
 
 def measure(bench: Bench, seconds: float, command: list[str] | None) -> tuple[float, int, str]:
-    """The share of frames that fusion gave, the count of those tracked, and the table's row."""
+    """The share of frames that fusion gave, the count that got across, and the table's row."""
     with ExitStack() as stack:
         if command:
             other = stack.enter_context(subprocess.Popen(command, stdout=PIPE, text=True))
@@ -97,14 +105,14 @@ def measure(bench: Bench, seconds: float, command: list[str] | None) -> tuple[fl
         crossed, sent = link_bytes() - before, dict(bench.sent)
         cores = (fusion.cpu_seconds() - start) / seconds
         bench.play(DRAIN)
-        bench.sent, tracks = sent, set()
+        bench.sent, arrived = sent, set()
         if command:
             other.terminate()
-            tracks = set(sent).intersection(map(int, other.stdout.read().split()))
+            arrived = set(sent).intersection(map(int, other.stdout.read().split()))
     latencies = bench.latencies(IMAGE)
-    row = f"{len(sent):6}{len(latencies):7}{len(tracks):8}{crossed / 1e6:9.2f}"
+    row = f"{len(sent):6}{len(latencies):7}{len(arrived):8}{crossed / 1e6:9.2f}"
     row += f"{8 * crossed / seconds / 1e6:8.2f}{cores:7.2f}  {spread(latencies)}"
-    return len(latencies) / len(sent), len(tracks), row
+    return len(latencies) / len(sent), len(arrived), row
 
 
 def main(stack: ExitStack) -> int:
@@ -146,16 +154,16 @@ def main(stack: ExitStack) -> int:
 
     print("{}x{} at {:g} Hz, on {}".format(*args.size, args.rate, machine()))
     print(f"The link carries {args.link:g} Mbit/s, and loses {args.loss:.0%} of its packets.")
-    print(f"{'on the other computer':28}    in    out  tracks  link MB  Mbit/s  cores  latency")
-    shares, tracked = [], 0
-    for name, use_images in CASES.items():
-        command = [*there, sys.executable, __file__, "--ground", use_images] if use_images else None
-        share, tracks, row = measure(bench, args.seconds, command)
+    print(f"{'on the other computer':28}    in    out arrived  link MB  Mbit/s  cores  latency")
+    shares, arrived = [], 0
+    for name, case in CASES.items():
+        command = [*there, sys.executable, __file__, "--ground", case] if case else None
+        share, count, row = measure(bench, args.seconds, command)
         shares.append(share)
-        tracked += tracks
+        arrived += count
         print(f"{name:28}{row}", flush=True)
-    if not tracked:
-        raise HstrError("no track came on the other computer: try a better --link, or less --loss")
+    if not arrived:
+        raise HstrError("nothing came on the other computer: try a better --link, or less --loss")
     kept = min(shares) >= KEPT * shares[0] > 0
     print("Passed: fusion kept its rate." if kept else "FAILED: fusion lost frames to the link.")
     return int(not kept)

@@ -3,6 +3,8 @@ import rclpy
 from graph import CONFIG, Graph
 from rclpy.signals import SignalHandlerOptions
 
+from hstr_ros.kernels.warm_up import warm_up
+
 
 def pytest_collection_modifyitems(items):
     for item in items:
@@ -12,6 +14,7 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(scope="session")
 def ros():
+    warm_up()  # or the first node compiles the kernels, which may outlast a deadline
     rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
     yield
     rclpy.try_shutdown()

@@ -67,7 +67,9 @@ def test_a_small_target_is_followed_and_previewed_through_every_fault(graph):
     (found,) = detections[-1].detections
     assert (found.header, found.id) == (header(KEPT[-1]), "")
     assert found.results[0].hypothesis.class_id == "moving"
-    assert from_message(lap[-1]).boxes[0] == pytest.approx(target(KEPT[-1]), abs=1.5)
+    track = from_message(lap[-1])  # the motion detector's boxes have a margin of a pixel
+    assert track.boxes[0] == pytest.approx(from_message(detections[-1]).boxes[0], abs=1.5)
+    assert track.centres[0] == pytest.approx(np.add(target(KEPT[-1])[:2], 4), abs=1)
     assert graph.diagnostic("tracking_node", "tracking")[1]["previews"] == "0"
 
     cut = CvBridge().cv2_to_imgmsg(pan(0), "bgr8")

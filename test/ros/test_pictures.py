@@ -158,6 +158,7 @@ def test_four_distorted_cameras_named_in_the_launch_arguments_cover_the_view(gra
         graph.start(node, *remaps, **values)
     output = Output(graph)
     found = [graph.listen(Homography, f"hstr/{name}/homography") for name in names[1:]]
+    confidences = graph.listen(Image, "hstr/confidence")
     lenses = [graph.node.create_publisher(CameraInfo, f"cam_{n}/camera_info", 1) for n in names]
     graph.wait(lambda: all(each.get_subscription_count() == 2 for each in lenses))
     cameras = dict(zip(names, graph.cameras(*(f"cam_{name}" for name in names), subscribers=2)))
@@ -168,6 +169,8 @@ def test_four_distorted_cameras_named_in_the_launch_arguments_cover_the_view(gra
         for each in shot.arrived:
             output.refer(cameras[each.camera], each.image, header(index))
         output.step(cameras["low"], shot.low, header(index))
-    graph.wait(lambda: all(found))
-    assert output.statuses[-1].coverage > 0.8 and gain(output.images[-1], flight[-1]) > 2
+    graph.wait(lambda: all(found) and len(confidences) == len(flight))
+    taken = decode(confidences[-1]) > 25
+    quarters = [part.mean() for half in np.vsplit(taken, 2) for part in np.hsplit(half, 2)]
+    assert min(quarters) > 0.6 and gain(output.images[-1], flight[-1]) > 2
     assert list(output.infos[-1].d) == list(infos["low"]["d"])

@@ -28,8 +28,14 @@ def fault(graph, monkeypatch):
     """Sets what the backend does, in the nodes started from here on."""
     path = os.environ["PYTHONPATH"], str(Path(__file__).parent / "faulty")
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join(path))
-    (graph.folder / "fault").touch()
-    return (graph.folder / "fault").write_text
+
+    def write(kind):
+        """In one step, or the node could read the file while it is empty."""
+        (graph.folder / "next").write_text(kind)
+        (graph.folder / "next").replace(graph.folder / "fault")
+
+    write("")
+    return write
 
 
 def fly_until(graph, output, low, reference, wanted):
@@ -95,9 +101,9 @@ def test_a_first_load_that_fails_late_stops_the_node(graph, fault):
     node = graph.start(NODE, backend="openvino", max_backlog=0.04)
     output, low = Output(graph), graph.camera("low/image_raw")
     output.play(low, [0])
-    graph.running.remove(node)
     fault("refuse")
     assert node.popen.wait(DEADLINE) == 1 and "no such device" in node.log
+    graph.running.remove(node)
 
 
 def test_one_bad_result_leaves_the_next_frame_alone(graph, fault):
