@@ -11,7 +11,8 @@ import pytest
 from gpu_support import LOW_SIZE, fly, has_gpu, open_fuser, rms, stand_in_gpu, weights_of
 
 from hstr_ros import Fuser, HstrError, backends
-from hstr_ros.backends import BACKENDS, ON_GPU, open_backend
+from hstr_ros.backends import BACKENDS, ON_GPU, open_backend, race
+from hstr_ros.backends.recorder import Recorder
 from hstr_ros.core.images import bicubic
 from hstr_ros.fusion.rehearsal import pan
 
@@ -147,6 +148,42 @@ assert "torch" not in sys.modules
 """
     note = subprocess.run([sys.executable, "-c", script], check=True, capture_output=True).stdout
     assert note.startswith(b"openvino") and b"fastest" in note and b"no NVIDIA driver" in note
+
+
+@pytest.fixture
+def arm(monkeypatch, tmp_path):
+    """A processor that is not x86, with no GPU and an empty cache."""
+    pytest.importorskip("onnxruntime")
+    monkeypatch.setattr(backends, "_is_x86", lambda: False)
+    monkeypatch.setattr(backends, "_has_nvidia_driver", lambda: False)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    return monkeypatch
+
+
+def test_on_arm_auto_takes_each_models_faster_runtime_and_keeps_to_it(arm):
+    def chosen(model, faster):
+        arm.setattr(race, "seconds", lambda backend: 1 if backend.name == faster else 2)
+        return open_backend("auto", weights_of(model)).name
+
+    assert chosen("lite", faster="onnxruntime") == "onnxruntime"
+    assert chosen("geometry", faster="openvino") == "openvino"
+    assert chosen("lite", faster="openvino") == "onnxruntime"
+
+
+def test_on_arm_nothing_is_timed_if_the_result_cannot_be_kept(arm, tmp_path):
+    (tmp_path / "cache").touch()
+    arm.setattr(race, "seconds", None)
+    assert open_backend("auto", weights_of("lite")).name == "openvino"
+
+
+@pytest.mark.parametrize("model", ["lite", "lite-large", "geometry", "hstrnet"])
+def test_timing_a_model_runs_its_network_and_its_warps(arm, model):
+    weights = weights_of(model)
+    recorder = Recorder(open_backend("onnxruntime", weights))
+    race.seconds(recorder)
+    timed = {graph for graph, _ in recorder.calls}
+    operators = {node.op_type for graph in timed for node in weights.graph(graph).graph.node}
+    assert "Conv" in operators and ("GridSample" in operators) == (model != "lite")
 
 
 @pytest.mark.skipif(has_gpu(), reason="the GPU works")

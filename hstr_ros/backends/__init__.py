@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import ctypes
+import platform
+from contextlib import suppress
 from functools import partial
 from importlib import import_module
-from typing import Callable
+from typing import Callable, Iterator
 
+from hstr_ros.backends import race
 from hstr_ros.backends.base import Backend
 from hstr_ros.core.weights import USER_MODEL, Weights
 from hstr_ros.errors import HstrError
@@ -20,6 +23,7 @@ BACKENDS = {
     "torch": "pip install torch",
 }
 ON_GPU = "tensorrt", "cuda"
+_RIVALS = "openvino", "onnxruntime"
 
 
 def open_backend(name: str, weights: Weights) -> Backend:
@@ -50,7 +54,7 @@ def _constructor(name: str, weights: Weights) -> Callable[[Weights], Backend]:
 def _fastest(weights: Weights) -> Backend:
     gpu = _has_nvidia_driver()
     refusals = [] if gpu else ["there is no NVIDIA driver for tensorrt or cuda"]
-    for name in BACKENDS:
+    for name in _by_speed(weights):
         if gpu or name not in ON_GPU:
             try:
                 backend = open_backend(name, weights)
@@ -61,6 +65,26 @@ def _fastest(weights: Weights) -> Backend:
                 backend.note += f" ({'; '.join(['the fastest that works here', *refusals])})"
                 return backend
     raise HstrError("; ".join(refusals))
+
+
+def _by_speed(weights: Weights) -> Iterator[str]:
+    """OpenVINO wins on x86. On Arm it has no GridSample kernel, so there the two are timed.
+
+    That happens only once the GPU has been passed over, and not for a user's model, whose input
+    size is unknown here.
+    """
+    yield from ON_GPU
+    first = _RIVALS[0]
+    if not _is_x86() and weights.model != USER_MODEL:
+        with suppress(ImportError):  # one is not installed, so there is no choice
+            starts = {name: _constructor(name, weights) for name in _RIVALS}
+            first = race.winner(_RIVALS, weights, lambda name: starts[name](weights))
+    yield first
+    yield from (name for name in BACKENDS if name not in (*ON_GPU, first))
+
+
+def _is_x86() -> bool:
+    return platform.machine() == "x86_64"
 
 
 def _has_nvidia_driver() -> bool:

@@ -1,4 +1,4 @@
-"""ONNX Runtime on the CPU, for computers that OpenVINO does not support."""
+"""ONNX Runtime on the CPU, for processors on which OpenVINO is slower or missing."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""OpenVINO, the fastest CPU runtime for these models."""
+"""OpenVINO, the fastest runtime for these models on x86."""
 
 from __future__ import annotations
 
