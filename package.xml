@@ -33,13 +33,14 @@
 
   <exec_depend>python3-jinja2</exec_depend>
   <exec_depend>python3-numpy</exec_depend>
-  <exec_depend>python3-opencv</exec_depend>
   <exec_depend>python3-pil</exec_depend>
+  <exec_depend>python3-rosbags-pip</exec_depend>
   <exec_depend>python3-scipy</exec_depend>
+  <exec_depend>python3-simplejpeg-pip</exec_depend>
   <exec_depend>python3-tqdm</exec_depend>
   <exec_depend>python3-yaml</exec_depend>
-  <!-- av, numba, onnx, openvino, rosbags and simplejpeg come from pip, keeping the system's NumPy.
-       See docs/ros.md. -->
+  <!-- OpenCV comes with cv_bridge. Naming python3-opencv here would hide a Jetson's own.
+       requirements-ros.txt has what rosdep lacks, or has only in too old a version. -->
 
   <test_depend>python3-hypothesis</test_depend>
   <test_depend>python3-pytest</test_depend>

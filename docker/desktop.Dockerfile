@@ -4,6 +4,7 @@ FROM ros:jazzy-ros-base
 SHELL ["/bin/bash", "-c"]
 ARG DEBIAN_FRONTEND=noninteractive
 ENV NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility
+ENV PIP_BREAK_SYSTEM_PACKAGES=1
 
 COPY package.xml /opt/hstr/src/hstr_ros/
 RUN apt-get update \
@@ -11,10 +12,8 @@ RUN apt-get update \
  && rosdep update --rosdistro jazzy \
  && rosdep install -y --rosdistro jazzy --from-paths /opt/hstr/src --ignore-src
 
-# cv_bridge needs Ubuntu's NumPy. This PyTorch is built for CUDA 12, and torch2trt stops at TensorRT 10.
-RUN python3 -m pip install --no-cache-dir --break-system-packages numpy==1.26.4 "ml_dtypes<0.6" \
-    "av>=12.3" jinja2 "numba>=0.59" "onnx>=1.14,<1.25" onnx-graphsurgeon==0.6.1 onnxruntime openvino \
-    "rosbags>=0.11" simplejpeg torch==2.9.1 "tensorrt-cu12>=10.3,<11"
+COPY docker/desktop.txt /tmp/
+RUN python3 -m pip install --no-cache-dir -r /tmp/desktop.txt
 
 # The v0.5.0 tag lacks TensorRT 10. Its setup.py needs the GPU, which a build has not got, and
 # without its plug-ins it is plain Python.

@@ -12,15 +12,15 @@ RUN curl -fsSL -o /usr/share/keyrings/ros.gpg https://raw.githubusercontent.com/
  && apt-get install -y --no-install-recommends ros-humble-ros-base python3-colcon-common-extensions python3-rosdep \
  && rosdep init
 
+# rosdep's pip would use the image's own package index, so orin.txt has those packages.
 COPY package.xml /opt/hstr/src/hstr_ros/
 RUN rosdep update --rosdistro humble \
- && rosdep install -y --rosdistro humble --from-paths /opt/hstr/src --ignore-src
+ && rosdep install -y --rosdistro humble --from-paths /opt/hstr/src --ignore-src \
+    --skip-keys "python3-rosbags-pip python3-simplejpeg-pip"
 
-# cv_bridge needs NumPy 1. --isolated passes over the image's own package index.
-# Later releases of ONNX Runtime are reported to crash on an Orin.
-RUN python3 -m pip --isolated install --no-cache-dir "numpy<2" "av>=12.3" jinja2 "numba>=0.56" \
-    "onnx>=1.14,<1.18" onnx-graphsurgeon==0.6.1 onnxruntime==1.19.2 openvino \
-    "pillow>=9.1" "rosbags>=0.11" simplejpeg
+# --isolated passes over the image's own package index.
+COPY docker/orin.txt /tmp/
+RUN python3 -m pip --isolated install --no-cache-dir -r /tmp/orin.txt
 
 COPY . /opt/hstr/src/hstr_ros
 RUN cd /opt/hstr && . /opt/ros/humble/setup.bash && colcon build && rm -r build log

@@ -3,10 +3,9 @@
 FROM dustynv/ros:humble-desktop-pytorch-l4t-r35.4.1
 SHELL ["/bin/bash", "-c"]
 
-# The image has its own PyTorch, TensorRT and OpenCV. TensorRT 8.5 needs a NumPy below 1.24.
-RUN python3 -m pip --isolated install --no-cache-dir numpy==1.23.5 "onnx>=1.14,<1.16" \
-    av==12.3.0 jinja2 numba==0.58.1 onnx-graphsurgeon==0.6.1 onnxruntime==1.19.2 \
-    openvino==2024.4.0 packaging "pillow>=9.1" pyyaml "scipy>=1.4" simplejpeg tqdm
+# --isolated passes over the image's own package index.
+COPY docker/xavier.txt /tmp/
+RUN python3 -m pip --isolated install --no-cache-dir -r /tmp/xavier.txt
 
 # The v0.5.0 tag lacks TensorRT 10. Its setup.py needs the GPU, which a build has not got, and
 # without its plug-ins it is plain Python.

@@ -36,7 +36,7 @@ def view(x, time, cars, seed=0):
     image = cv2.warpAffine(ground(seed), translation(-x, -20)[:2], SHARP, flags=cv2.INTER_CUBIC)
     for lane in range(cars):
         at = (47 * lane + (-1) ** lane * 60 * time) % SHARP[0], 22 + 17 * lane
-        cv2.circle(image, [round(16 * n) for n in at], 80, (255,) * 3, -1, cv2.LINE_AA, 4)
+        cv2.circle(image, tuple(round(16 * n) for n in at), 80, (255,) * 3, -1, cv2.LINE_AA, 4)
     return image
 
 

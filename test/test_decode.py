@@ -240,7 +240,8 @@ def test_a_truncated_jpeg_that_the_driver_closed_is_refused():
 @pytest.mark.parametrize("padding", [2, 12, 300])
 def test_a_usb_camera_may_pad_its_jpegs(padding):
     message = photograph(".jpg")
-    clean = decode(message)
+    # OpenCV reads a padded one, and its libjpeg may enlarge the colour planes in another way.
+    clean = cv2.imdecode(np.frombuffer(message.data, np.uint8), cv2.IMREAD_COLOR)
     message.data = message.data[:-2] + bytes(padding) + message.data[-2:]
     assert cv2.PSNR(decode(message), clean) > 45
 
