@@ -19,8 +19,8 @@ from hstr_ros.fusion.rehearsal import pan
 pytestmark = pytest.mark.slow
 
 SOURCE = "torch" if find_spec("torch") else "onnxruntime"
-# Grey levels, RMS. OpenVINO may use bfloat16, and the GPU's backends use float16.
-TOLERANCE = {"torch": 0, "onnxruntime": 0.15, "openvino": 1.5, "cuda": 0.5, "tensorrt": 0.5}
+# Grey levels, RMS. OpenVINO may use bfloat16. A GPU uses float16, and has operators of its own.
+TOLERANCE = {"torch": 0, "onnxruntime": 0.15, "openvino": 1.5, "cuda": 0.75, "tensorrt": 0.75}
 
 
 @pytest.fixture(scope="module", params=BACKENDS)
@@ -126,7 +126,7 @@ def test_a_runtimes_error_fails_the_frame_but_a_callers_mistake_propagates(backe
     def give(spoil):
         monkeypatch.setattr(fuser.backend, "run", lambda g, x, keep: run(g, spoil(x), keep))
 
-    give(lambda inputs: {**inputs, "low": inputs["low"][..., :2].copy()})  # the runtime refuses it
+    give(lambda inputs: {**inputs, "low": np.zeros((1, 19, 32, 2), np.uint8)})  # the runtime refuses it
     frame = fuser.fuse(low, 0.2)
     assert frame.failed and "the backend failed" in frame.reason
     give(lambda inputs: {"blur": inputs["blur"]})

@@ -102,10 +102,8 @@ def test_frames_flow_during_a_build(cuda, version, monkeypatch):
     assert f"tensorrt {version}" in fuser.backend_note and "fastest" in fuser.backend_note
     assert "building the fuse1_x4 engine" in fuser.backend_note and "cuda" in fuser.backend_note
     fuser.backend.wait()
-    cuda.events.clear()
     after = step(fuser)
     assert after.fused and engine_runs() == 1 and rms(after.image, before.image) < 0.5
-    assert [event[0] for event in cuda.events].count("up") == 1
     assert "building" not in fuser.backend_note and "fastest" in fuser.backend_note
 
 
@@ -281,18 +279,16 @@ def test_auto_takes_cuda_where_torch2trt_cannot_work(cuda, monkeypatch):
 @pytest.mark.parametrize(
     ("backend", "model"), [("cuda", "lite"), ("tensorrt", "lite"), ("cuda", "hstrnet")]
 )
-def test_a_frame_crosses_once_each_way_in_8_bits(cuda, cached, backend, model):
+def test_a_reference_stays_on_the_gpu_and_only_the_8_bit_picture_comes_back(cuda, cached, backend, model):
     fuser = start(backend, model)
     step(fuser, 0)
     cuda.events.clear()
     frame = step(fuser)
     ups = [event[1] for event in cuda.events if event[0] == "up"]
-    warped = frame.image.nbytes + 5 * 4 * LOWS[0][..., 0].size  # and `seen` and `gate`, in float32
-    assert frame.fused and len(ups) == 1
-    assert ups[0] < (warped + 2 * LOWS[0].nbytes if model == "lite" else frame.image.nbytes / 3)
+    assert frame.fused and sum(ups) < frame.image.nbytes / 3
     downs = [event[1:] for event in cuda.events if event[0] == "down"]
-    large = [(dtype, shape) for dtype, shape in downs if np.prod(shape) > LOWS[0].size]
-    assert large == [(torch.uint8, (1, *frame.image.shape))]
+    large = [(dtype, shape[-3:]) for dtype, shape in downs if np.prod(shape) > LOWS[0].size]
+    assert large == [(torch.uint8, frame.image.shape)]
 
 
 @pytest.mark.parametrize("model", ["lite", "hstrnet"])

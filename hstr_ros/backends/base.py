@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import Any, Mapping
+from contextlib import nullcontext
+from typing import Any, ContextManager, Mapping
 
 import numpy as np
 
 from hstr_ros.core.weights import Weights
+from hstr_ros.kernels.operators import CPU, Operators
 
 
 class Backend(ABC):
@@ -18,12 +20,17 @@ class Backend(ABC):
     named = True  # the user chose it, so it must fail rather than fall back on something slower
     live = False  # frames must not wait while a graph is compiled
     on_gpu = False
+    operators: Operators = CPU  # for the work around the graphs, on the same device
     streams = 1  # inference streams: how many threads may call `run` at once
     whole_frames = False  # it is faster on a whole frame than on its tiles
     unready = False  # a TensorRT engine is missing, and something slower runs its graph
 
     def __init__(self, weights: Weights) -> None:
         self.weights = weights
+
+    def working(self) -> ContextManager[object]:
+        """The context for `operators`, and for arithmetic on what they give."""
+        return nullcontext()
 
     def warm(self, graph: str, concurrent: bool = False) -> None:  # noqa: B027
         """Get ready for `graph`. If `concurrent`, `streams` threads will run it at once."""

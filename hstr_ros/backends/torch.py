@@ -1,9 +1,9 @@
-"""Eager PyTorch: `torch` on the CPU, with which the others are compared, and `cuda` on a GPU."""
+"""PyTorch: `torch` on the CPU, with which the others are compared, and `cuda` on a GPU."""
 
 from __future__ import annotations
 
-from contextlib import nullcontext
-from typing import Any, Callable, ContextManager, Mapping
+from contextlib import contextmanager, nullcontext
+from typing import Any, Callable, Iterator, Mapping
 
 import numpy as np
 import torch
@@ -11,6 +11,8 @@ from torch import Tensor
 
 from hstr_ros.backends import gpu
 from hstr_ros.backends.base import Backend
+from hstr_ros.backends.cuda_graphs import CudaGraphs
+from hstr_ros.backends.gpu_operators import GpuOperators
 from hstr_ros.core.weights import Weights
 from hstr_ros.errors import HstrError
 from hstr_ros.networks import from_weights
@@ -22,25 +24,31 @@ class Torch(Backend):
     def __init__(self, weights: Weights, on_gpu: bool = False) -> None:
         super().__init__(weights)
         self.network = from_weights(weights)
-        self.graphs = self.network.graphs()
+        self.graphs, self._cuda_graphs = self.network.graphs(), CudaGraphs()
         if on_gpu:
             self._move_to_gpu()
+
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        with gpu.working() if self.on_gpu else nullcontext(), torch.inference_mode():
+            yield
 
     def run(self, graph: str, inputs: Mapping[str, Any], keep: bool = False) -> dict[str, Any]:
         given = {name: inputs[name] for name in self.graphs[graph].inputs}
         arrays = {name: value for name, value in given.items() if isinstance(value, np.ndarray)}
-        with self._on_device(), torch.inference_mode():
+        with self.working():
             outputs = self._compute(graph, {**given, **self._upload(arrays)})
             return outputs if keep else self._download(outputs)
 
     def fetch(self, kept: Tensor) -> np.ndarray:
         """A copy, so that a caller who keeps many frames does not hold pinned memory."""
-        with self._on_device():
+        with self.working():
             return self._download({"kept": kept})["kept"].copy()
 
     def _move_to_gpu(self) -> None:
         self.name, self.on_gpu, self.whole_frames = "cuda", True, True
         self.note = f"cuda on {gpu.name()}, with float16 convolutions"
+        self.operators = GpuOperators(self._cuda_graphs)
         try:
             with gpu.working():
                 self.network.requires_grad_(False).to(gpu.DEVICE)
@@ -52,14 +60,11 @@ class Torch(Backend):
 
     def _compute(self, graph: str, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
         module = self.graphs[graph]
-        return dict(zip(module.outputs, module(*inputs.values())))
-
-    def _on_device(self) -> ContextManager[None]:
-        return gpu.working() if self.on_gpu else nullcontext()
+        return dict(zip(module.outputs, self._cuda_graphs.run(module, *inputs.values())))
 
     def _upload(self, arrays: Mapping[str, np.ndarray]) -> dict[str, Tensor]:
         if self.on_gpu:
-            return gpu.upload(arrays)
+            return gpu.upload(arrays) if arrays else {}
         return {name: torch.from_numpy(array.copy()) for name, array in arrays.items()}
 
     def _download(self, tensors: Mapping[str, Tensor]) -> dict[str, np.ndarray]:

@@ -1,4 +1,4 @@
-"""The steps of `kernels.align` in PyTorch, for `lite-large`'s refiner to build on.
+"""The steps of `kernels.align` in PyTorch, for a GPU and for `lite-large`'s refiner.
 
 `blurred` is a grey reference with the low camera's blur, at its full size.
 """
@@ -55,13 +55,16 @@ def solve(sums: Tensor, damping: float) -> Tensor:
     return torch.cat([yy * xt - xy * yt, xx * yt - xy * xt], 1) / determinant
 
 
-def lucas_kanade(low: Tensor, sampler: Sampler, flow: Tensor) -> Tensor:
-    """One step on grey images.
+def lucas_kanade(
+    low: Tensor, sampler: Sampler, flow: Tensor, inside: Tensor | None = None
+) -> Tensor:
+    """One step on grey images. Where `inside` is false, the reference has nothing to show.
 
     It solves for the flow's departure from its own local mean, so the result is rough only where
     the pictures demand it.
     """
     seen, slope = with_slope(sampler, flow)
+    slope = slope if inside is None else slope * inside
     dx, dy = slope[:, :1], slope[:, 1:]
     both = torch.cat([flow, low - seen], 1)
     smooth = local_mean(both, 5)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import Any, Callable, Iterable, Mapping, NamedTuple, Sequence
+from contextlib import contextmanager, nullcontext
+from typing import Any, Callable, Iterable, Iterator, Mapping, NamedTuple, Sequence
 
 import numpy as np
 
@@ -58,15 +59,28 @@ class Runner(ABC):
         return None
 
 
+@contextmanager
+def _as_backend_failure() -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, MemoryError, OSError, FloatingPointError) as error:
+        raise BackendFailure(f"the backend failed: {' '.join(str(error).split())[:200]}") from error
+
+
+@contextmanager
+def on_device(backend: Backend) -> Iterator[None]:
+    """The context for a backend's operators. A GPU may fail in them, as it may in a graph."""
+    with _as_backend_failure() if backend.operators.on_gpu else nullcontext(), backend.working():
+        yield
+
+
 def run_graph(
     backend: Backend, graph: str, inputs: Mapping[str, Any], check: str = "", keep: bool = False
 ) -> dict[str, Any]:
     """`check` names a float output that shows NaN, which 8-bit pixels would hide."""
-    try:
+    with _as_backend_failure():
         outputs = backend.run(graph, inputs, keep)
         shown = backend.fetch(outputs[check]) if check and keep else outputs.get(check, 0)
-    except (RuntimeError, MemoryError, OSError, FloatingPointError) as error:
-        raise BackendFailure(f"the backend failed: {' '.join(str(error).split())[:200]}") from error
     if not np.isfinite(shown).all():
         raise BackendFailure("the network's result was not finite")
     return outputs

@@ -12,6 +12,7 @@ from hstr_ros.core.frames import CameraFrame
 from hstr_ros.core.homography import scaling
 from hstr_ros.core.images import size_of
 from hstr_ros.kernels.align import refine_flow
+from hstr_ros.kernels.operators import CPU, Array, Operators
 from hstr_ros.runners.reference import AlignedReference
 
 # The most pixels that DIS works on, and about how many patches it matches there.
@@ -21,7 +22,8 @@ _LARGE = 150_000  # and above which the quick flow is refined on every second ro
 
 
 class FlowFinder:
-    def __init__(self) -> None:
+    def __init__(self, operators: Operators = CPU) -> None:
+        self._operators = operators
         self._searches: dict[tuple[int, int], Flow] = {}
 
     def coarse(self, low: CameraFrame, reference: AlignedReference, thorough: bool) -> np.ndarray:
@@ -32,12 +34,12 @@ class FlowFinder:
         search = self._searches.setdefault(settings, Flow(*settings))
         return np.stack(cv2.split(search(low.grey, reference.view)))
 
-    def __call__(self, low: CameraFrame, reference: AlignedReference, thorough: bool) -> np.ndarray:
+    def __call__(self, low: CameraFrame, reference: AlignedReference, thorough: bool) -> Array:
         flow = self.coarse(low, reference, thorough)
-        if not thorough and low.grey.size > _LARGE:
+        if not (thorough or self._operators.on_gpu) and low.grey.size > _LARGE:
             return _refine_sparsely(low, reference, flow)
         for _ in range(2 if thorough and low.grey.size <= _SMALL else 1):
-            flow = refine_flow(
+            flow = self._operators.refine_flow(
                 low.grey, reference.pixels.blurred_rows, reference.to_reference, flow
             )
         return flow

@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 
 from hstr_ros.core import optics
-from hstr_ros.core.coverage import SEEN, density_of, footprint
+from hstr_ros.core.coverage import density_of, footprint
 from hstr_ros.core.frames import CameraFrame
 from hstr_ros.core.images import is_grey, resize_matrix, size_of, thumbnail, to_unit_square
 from hstr_ros.kernels import filters
@@ -146,10 +146,3 @@ class AlignedReference:
         """From low pixels to sampling coordinates in the reference, as graphs take it."""
         matrix = to_unit_square(size_of(self.pixels.sharp)) @ self.to_reference
         return matrix.astype(np.float32)[None]
-
-    def provenance_at(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
-        """At these float32 positions among its pixels. It is 0 beyond the edge."""
-        (width, height), provenance = size_of(self.pixels.sharp), self.pixels.provenance
-        if provenance is not None:
-            return cv2.remap(provenance, x, y, cv2.INTER_NEAREST)
-        return ((x > -0.5) & (x < width - 0.5) & (y > -0.5) & (y < height - 0.5)) * np.uint8(SEEN)

@@ -10,15 +10,15 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 
 from hstr_ros.core import optics
 from hstr_ros.core.coverage import CARRIED, SEEN
 from hstr_ros.core.frames import CameraFrame
+from hstr_ros.core.images import size_of
 from hstr_ros.core.noise import Noise
-from hstr_ros.kernels import align, composite, filters
-from hstr_ros.kernels.compare import Comparison, Tolerance, Weighed
+from hstr_ros.kernels.compare import Tolerance, Weighed
+from hstr_ros.kernels.operators import CPU, Array, Operators
 from hstr_ros.runners.reference import AlignedReference
 
 # A change must exceed this many times the noise plus the floor, in squared grey levels, plus this
@@ -39,69 +39,74 @@ _CARRIED = ((SEEN - _LEVELS) / (SEEN - CARRIED)).clip(0, 1) * _REACH
 class Warped(NamedTuple):
     """A reference on the output's pixels. All but `picture` are at the low frame's size."""
 
-    picture: np.ndarray
-    seen: np.ndarray  # what the low camera would see of it
-    flow: np.ndarray
-    reach: np.ndarray  # its strength, and 0 where it has nothing to show
-    carried: np.ndarray  # 1 where it is from an earlier output, and not from a camera
+    picture: Array
+    seen: Array  # what the low camera would see of it
+    flow: Array
+    reach: Array  # its strength, and 0 where it has nothing to show
+    carried: Array  # 1 where it is from an earlier output, and not from a camera
     weighed: Weighed
     noise: Noise  # the low camera's, as the comparison shows it
     matches: bool  # whether it shows the same scene at all
 
     @property
-    def changed(self) -> np.ndarray:
+    def changed(self) -> Array:
         return self.reach - self.weighed.unchanged
 
 
 def warp_onto(
     low: CameraFrame,
     reference: AlignedReference,
-    flow: np.ndarray,
+    flow: Array,
     scale: int,
     blur: float,
     strength: float = 1,
+    ops: Operators = CPU,
 ) -> Warped:
-    grid = align.sampling_grid(flow, reference.to_reference)
-    picture = reference.pixels.warp(grid, scale)
-    if reference.pixels.is_grey and not low.is_grey:  # its detail is brightness alone
+    grid = ops.sampling_grid(flow, reference.to_reference)
+    pixels = reference.pixels
+    picture = ops.warp(pixels.warp, grid, scale)
+    if pixels.is_grey and not low.is_grey:  # its detail is brightness alone
         colour = low.image - low.grey[..., None].astype(np.float32)
-        colour = filters.blur(
+        colour = ops.blur(
             colour, optics.inverse_taps(blur, scale, _CHROMA_DAMPING * low.noise.chroma_ratio)
         )
-        picture = composite.enlarge(colour, scale, onto=picture)
-    provenance = reference.provenance_at(*grid[:, 1:-1, 1:-1])
-    reach, carried = (cv2.LUT(provenance, table) for table in (strength * _REACH, _CARRIED))
-    return _judge(low, picture, flow, reach, carried, blur)
+        picture = ops.enlarge(colour, scale, onto=picture)
+    provenance = ops.provenance_at(pixels.provenance, size_of(pixels.sharp), grid)
+    reach, carried = (ops.look_up(provenance, table) for table in (_REACH, _CARRIED))
+    return _judge(low, picture, flow, strength * reach, carried, blur, ops)
 
 
-def combine(low: CameraFrame, first: Warped, second: Warped, *, blur: float) -> Warped:
+def combine(
+    low: CameraFrame, first: Warped, second: Warped, *, blur: float, ops: Operators
+) -> Warped:
     """Two references as one, each by how well it fits."""
     a, b = (x.weighed.mask / (1.05 - x.weighed.mask) + 1e-3 * x.reach for x in (first, second))
     share = b / (a + b + 1e-9)
-    picture = composite.blend(first.picture, second.picture, share)
-    reach, carried = np.maximum(first.reach, second.reach), first.carried * (1 - share)
-    return _judge(low, picture, first.flow, reach, carried + share * second.carried, blur)
+    picture = ops.blend(first.picture, second.picture, share)
+    reach, carried = first.reach.clip(second.reach, None), first.carried * (1 - share)
+    return _judge(low, picture, first.flow, reach, carried + share * second.carried, blur, ops)
 
 
 def _judge(
     low: CameraFrame,
-    picture: np.ndarray,
-    flow: np.ndarray,
-    reach: np.ndarray,
-    carried: np.ndarray,
+    picture: Array,
+    flow: Array,
+    reach: Array,
+    carried: Array,
     blur: float,
+    ops: Operators,
 ) -> Warped:
-    seen = as_seen(picture, len(picture) // len(low.grey), blur)
-    comparison = Comparison(low.image, seen)
-    some = np.s_[:: max(1, round((cv2.countNonZero(reach) / _SAMPLES) ** 0.5))]
-    level = low.grey[some, some]
-    usable = (reach[some, some] > 0) & (level > 2) & (level < 253)  # clipping hides noise
-    usable = usable if usable.any() else level >= 0
+    seen = as_seen(picture, len(picture) // len(low.grey), blur, ops)
+    comparison = ops.compare(low.image, seen)
+    some = np.s_[:: max(1, round((ops.count_nonzero(reach) / _SAMPLES) ** 0.5))]
     energies = comparison.luma_residual, comparison.chroma_residual
-    residuals = np.array([each[some, some][usable] for each in energies])
-    texture, edges = (
-        x[some, some][usable] for x in (comparison.seen_texture, comparison.low_texture)
-    )
+    planes = reach, comparison.seen_texture, comparison.low_texture, *energies
+    reached, *samples = ops.fetch(*(plane[some, some] for plane in planes))
+    level = low.grey[some, some]
+    usable = (reached > 0) & (level > 2) & (level < 253)  # clipping hides noise
+    usable = usable if usable.any() else level >= 0
+    picked = np.array([each[usable] for each in samples])
+    texture, edges, residuals = picked[0], picked[1], picked[2:]
 
     order = np.argsort(texture)
     flat, busy = order[: len(order) // 6 + 1], order[-len(order) // 4 :]
@@ -120,9 +125,9 @@ def _judge(
     )
 
 
-def side_inputs(warped: Warped) -> dict[str, np.ndarray]:
+def side_inputs(warped: Warped, ops: Operators = CPU) -> dict[str, Array]:
     """What `lite`'s graphs take for one reference."""
-    gate = cv2.merge([warped.weighed.unchanged, warped.carried])
+    gate = ops.merge([warped.weighed.unchanged, warped.carried])
     return {"warped": warped.picture, "seen": warped.seen, "gate": gate}
 
 
@@ -135,9 +140,9 @@ def tolerance(noise: tuple[float, ...], share: tuple[float, ...]) -> Tolerance:
     )
 
 
-def as_seen(picture: np.ndarray, scale: int, blur: float) -> np.ndarray:
+def as_seen(picture: Array, scale: int, blur: float, ops: Operators) -> Array:
     """What the low camera would see of an output picture."""
-    return filters.reduce(picture, optics.block_taps(blur, scale), scale)
+    return ops.reduce(picture, optics.block_taps(blur, scale), scale)
 
 
 def _median(values: np.ndarray) -> np.ndarray:
