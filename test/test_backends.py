@@ -126,7 +126,8 @@ def test_a_runtimes_error_fails_the_frame_but_a_callers_mistake_propagates(backe
     def give(spoil):
         monkeypatch.setattr(fuser.backend, "run", lambda g, x, keep: run(g, spoil(x), keep))
 
-    give(lambda inputs: {**inputs, "low": np.zeros((1, 19, 32, 2), np.uint8)})  # the runtime refuses it
+    two_channels = np.zeros((1, 19, 32, 2), np.uint8)  # which the runtime refuses
+    give(lambda inputs: {**inputs, "low": two_channels})
     frame = fuser.fuse(low, 0.2)
     assert frame.failed and "the backend failed" in frame.reason
     give(lambda inputs: {"blur": inputs["blur"]})

@@ -279,7 +279,9 @@ def test_auto_takes_cuda_where_torch2trt_cannot_work(cuda, monkeypatch):
 @pytest.mark.parametrize(
     ("backend", "model"), [("cuda", "lite"), ("tensorrt", "lite"), ("cuda", "hstrnet")]
 )
-def test_a_reference_stays_on_the_gpu_and_only_the_8_bit_picture_comes_back(cuda, cached, backend, model):
+def test_a_reference_stays_on_the_gpu_and_only_the_8_bit_picture_comes_back(
+    cuda, cached, backend, model
+):
     fuser = start(backend, model)
     step(fuser, 0)
     cuda.events.clear()

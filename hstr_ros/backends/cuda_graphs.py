@@ -1,4 +1,4 @@
-"""Replay PyTorch functions as CUDA graphs, since small kernels take longer to launch than to run."""
+"""Replay PyTorch functions as CUDA graphs: small kernels take longer to launch than to run."""
 
 from __future__ import annotations
 

@@ -57,7 +57,7 @@ class GpuOperators(Operators):
         height, width, _ = blurred.shape
         margins = 0, -width % _STEP, 0, -height % _STEP
         padded = F.pad(self.send(blurred)[None, ..., 0].float(), margins, "replicate")[0]
-        to_unit = to_unit_square(padded.shape[::-1])
+        to_unit = to_unit_square((padded.shape[1], padded.shape[0]))
         numbers = np.vstack([to_unit @ matrix, to_unit @ (width - 0.5, height - 0.5, 1)])
         return self.run(operators.refine_flow, low, padded, numbers, flow)[0]
 
@@ -110,4 +110,4 @@ class _Comparison:
 
     def weigh(self, tolerance: Tolerance, flow: Array, reach: Array) -> Weighed:
         numbers = np.hstack(tolerance)
-        return Weighed(*self._run(operators.weigh, *self._measured, numbers, flow, reach))
+        return Weighed._make(self._run(operators.weigh, *self._measured, numbers, flow, reach))

@@ -56,7 +56,11 @@ def open_batches(task: Task, seed: list[int], workers: int) -> Iterator[Iterator
     """`task.latest` must be on the CPU and in shared memory, so that workers see it change."""
     if workers:
         cv2.setNumThreads(1)  # a forked worker would wait for ever on OpenCV's threads
-    stream: Any = iter(DataLoader(_BatchStream(task, seed), None, num_workers=workers))
+    start = "fork" if workers else None  # Python 3.14 would load every library again in each
+    batches = _BatchStream(task, seed)
+    stream: Any = iter(
+        DataLoader(batches, None, num_workers=workers, multiprocessing_context=start)
+    )
     try:
         yield map(_batch_or_raise, stream)
     finally:

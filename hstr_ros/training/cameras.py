@@ -80,7 +80,7 @@ def reference_camera(rng: Random, frames: list[np.ndarray], ideal: bool) -> list
     """The references, with the faults that registration and colour matching leave."""
     size = size_of(frames[0])
     resolution = rng.uniform(0.45, 0.9) if rng.random() < 0.07 else 1
-    noise = 0 if ideal else rng.choice([0, 1, 2, 5], p=[0.2, 0.5, 0.22, 0.08])
+    noise = 0 if ideal else int(rng.choice([0, 1, 2, 5], p=[0.2, 0.5, 0.22, 0.08]))
     quality = rng.uniform(50, 97) if not ideal and rng.random() < 0.2 else 0
     saturation = rng.uniform(0, 1.4) if not ideal and rng.random() < 0.1 else 1
     focus = log_uniform(rng, 0.4, 1.6) if not ideal and rng.random() < 0.3 else 0

@@ -35,7 +35,8 @@ class LargeTask(Task):
         while True:
             every = int(rng.choice([2, 4, 8, 16], p=[0.05, 0.7, 0.1, 0.15]))
             # One reference before the rest, so that there is a second from the start.
-            times = [-every] * (rng.random() < 0.75) + list(range(max(every, rng.choice([4, 8]))))
+            times = [-every] * (rng.random() < 0.75)
+            times += range(max(every, int(rng.choice([4, 8]))))
             if rng.random() < 0.08:
                 times = list(range(20))
                 film, alone = self._drift(times), rng.random() < 0.6
