@@ -41,7 +41,7 @@ def reduce(image: np.ndarray, blur: float) -> np.ndarray:
     padded = cv2.copyMakeBorder(image, 8, 11, 0, 0, cv2.BORDER_DEFAULT)
     # Only the rows that are kept are computed, from every fourth row at a time.
     first, *others = (
-        cv2.filter2D(padded[n::CELL], cv2.CV_32F, taps[n::CELL], anchor=(0, 0))[:height]
+        cv2.filter2D(padded[n::CELL], cv2.CV_32F, taps[n::CELL, None], anchor=(0, 0))[:height]
         for n in range(CELL)
     )
     return cv2.filter2D(sum(others, first), -1, taps[None], anchor=(8, 0))[:, ::CELL]

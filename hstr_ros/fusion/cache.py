@@ -12,6 +12,7 @@ from hstr_ros.core.frames import SAME_TIME, CameraFrame, History
 from hstr_ros.core.match import Match
 
 MAX_REFERENCES, MIN_REFERENCES, MAX_BYTES = 8, 3, 96 * 2**20
+_LONGEST_PERIOD = 60  # seconds; a longer gap is a pause or a wrong stamp
 _STILL = 0.7  # the score of a match between two low frames, above which the view has not moved
 
 
@@ -44,7 +45,7 @@ class ReferenceCache:
         self.frozen = repeats and self._view_has_moved(history, offset)
         if self.frozen:
             return
-        if last and reference.stamp > last.stamp:
+        if last and 0 < reference.stamp - last.stamp <= _LONGEST_PERIOD:
             self._gaps.append(reference.stamp - last.stamp)
         now = history.latest.stamp + offset if history.latest else reference.stamp
         others = [each for each in self.references if each.stamp != reference.stamp]

@@ -114,14 +114,13 @@ class Graph:
 
     def spawn(self, executable, *arguments, **parameters):
         """Start a node, and leave its end to the test."""
-        command = [PREFIX / "lib/hstr_ros" / executable, "--ros-args", *arguments]
         if executable == "fusion_node":  # so that the machine's speed changes no frame
             parameters = {"max_backlog": 600, "effort": 1, **parameters}
-        command += ["-r", f"__ns:={self.namespace}"]
         parameters["diagnostic_period"] = 0.15  # tests wait for many reports
         file = self.folder / f"{uuid.uuid4().hex}.yaml"
         file.write_text(yaml.safe_dump({"/**": {"ros__parameters": parameters}}))
-        return Process([*command, "--params-file", file], self.folder)
+        command = [PREFIX / "lib/hstr_ros" / executable, "--ros-args", "--params-file", file]
+        return Process([*command, "-r", f"__ns:={self.namespace}", *arguments], self.folder)
 
     def start(self, executable, *arguments, **parameters):
         """Start a node that must stay alive, and wait for its first report."""
