@@ -5,7 +5,7 @@ from __future__ import annotations
 import cv2
 import numpy as np
 
-from hstr_ros.core.homography import scale_of, scaling
+from hstr_ros.core.homography import pixel_places, scale_of, scaling
 from hstr_ros.core.images import resize_matrix, size_of
 from hstr_ros.registration.pyramid import Pyramid
 
@@ -52,7 +52,12 @@ def _correlation(a: np.ndarray, b: np.ndarray) -> float:
 
 
 def _filled(image: np.ndarray, known: np.ndarray) -> np.ndarray:
-    """A smooth picture, made of the known pixels alone."""
-    both = np.dstack([image * known, known.astype(np.float32)])
+    """A smooth picture, made of the known pixels alone.
+
+    The sky's gradient goes on through the holes, whose rims would otherwise match.
+    """
+    places = np.dstack([pixel_places(size_of(image)), np.ones_like(image)])
+    slope = np.linalg.lstsq(places[known][::16], image[known][::16], rcond=None)[0]
+    both = np.dstack([(image - places @ slope) * known, known.astype(np.float32)])
     both = cv2.GaussianBlur(both, (0, 0), 2) + 1e-2 * cv2.blur(both, (41, 41))
-    return both[..., 0] / np.maximum(both[..., 1], 1e-6)
+    return places @ slope + both[..., 0] / np.maximum(both[..., 1], 1e-6)

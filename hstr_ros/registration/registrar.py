@@ -92,6 +92,7 @@ class Registrar:
         # What looked like an overlay may be all that there is to see. It is never held, though.
         fit = _by_overlay(whole, scene, held) if scene else None
         if fit:
+            self._pause = 1 if lost else self._pause  # so that the first ground corrects it
             return Registration(fit.homography, min(fit.correlation, 1))
         return None if lost or held is None else Registration(held.copy(), 0.0, stale=True)
 
