@@ -147,6 +147,12 @@ def test_a_poor_camera_leaves_no_frame_below_bicubic(fuser, name):
     assert min(decibels for _, decibels in results) >= 0
 
 
+def test_a_reference_with_more_blotches_than_detail_gives_way(fuser):
+    truths = [whole(0.2 * cv2.GaussianBlur(truth, (0, 0), 1.5)) for truth in TRUTHS[:3]]
+    frame, decibels = play(fuser, truths, film, blotchy)[-1]
+    assert frame.coverage < 0.2 and decibels > 0 and "outside" not in frame.reason
+
+
 @pytest.mark.parametrize("first", [0, 1])
 def test_a_good_reference_serves_again_after_an_interruption(fuser, first):
     fuser.add_reference(TRUTHS[0], 0, homography=ALIGNED)

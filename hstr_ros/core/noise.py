@@ -13,6 +13,9 @@ HARMLESS = 2.0  # grey levels of a reference's noise, which the models have lear
 # From blue, green and red to luma and two chromas, whose squares add up to the channels' mean one.
 OPPONENT = np.array([[1, 1, 1], [1, 0, -1], [1, -2, 1]]) / np.sqrt([[9], [6], [18]])
 _CHECKER = np.array([1, -2, 1], np.float32) / 6**0.5
+_LEAST_SHARE = (
+    0.03  # of a noisy reference's detail, below which its blotches cost more than it adds
+)
 _JPEG = 8  # pixels on a side of its blocks
 
 
@@ -103,9 +106,10 @@ def _blockiness(image: np.ndarray) -> float:
     return 0.6 * float(np.sqrt(np.prod(found)))  # a seam has the errors of two blocks
 
 
-def denoise(sharp: np.ndarray, soft: np.ndarray, noise: float) -> np.ndarray:
-    """Keep the share of the detail at each place that noise does not explain."""
+def denoise(sharp: np.ndarray, soft: np.ndarray, noise: float) -> tuple[np.ndarray, np.ndarray]:
+    """Keep the share of the detail that noise does not explain. Also say where any is left."""
     detail = cv2.subtract(sharp, soft, dtype=cv2.CV_32F)
     energy = cv2.blur(cv2.transform(detail * detail, np.full((1, 3), 1 / 3)), (7, 7))
     share = np.maximum(0, 1 - 1.3 * noise**2 / (energy + 1e-3))
-    return cv2.add(soft, detail * share[..., None], dtype=cv2.CV_8U)
+    useful = cv2.blur(share, (25, 25)) > _LEAST_SHARE
+    return cv2.add(soft, detail * share[..., None], dtype=cv2.CV_8U), useful

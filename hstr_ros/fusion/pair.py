@@ -186,10 +186,15 @@ class Pair:
         if grain < HARMLESS:
             return grain
         low, warped = self._close_up
-        residual = low.image - warped.seen
-        energy = cv2.blur(np.square(residual - cv2.blur(residual, (5, 5))).mean(2), (5, 5))
-        known = energy[warped.reach > 0]
-        excess = np.percentile(known, 30) - 0.7 * sum(self.low.noise[:2]) if known.size else 0
+        if not warped.reach.any():
+            return 0.0
+        residual, texture = (
+            cv2.blur(np.square(x - cv2.blur(x, (5, 5))).mean(2), (5, 5))[warped.reach > 0]
+            for x in (low.image - warped.seen, low.image.astype(np.float32))
+        )
+        # Where nothing is flat, a wrong guess at the blur leaves a share of the texture.
+        explained = 0.7 * sum(self.low.noise[:2]) + 0.15 * np.percentile(texture, 5)
+        excess = np.percentile(residual, 30) - explained
         return min(grain, 1.7 * optics.CELL * max(float(excess), 0) ** 0.5)
 
 

@@ -7,6 +7,7 @@ from typing import Mapping, NamedTuple, Tuple
 import cv2
 import numpy as np
 
+from hstr_ros.core.coverage import SEEN
 from hstr_ros.core.homography import separation
 from hstr_ros.core.images import resize_matrix, size_of
 from hstr_ros.core.noise import HARMLESS, denoise
@@ -80,10 +81,13 @@ def _make(
         image = _shaded(image, shading.gain, np.linalg.inv(to_low) @ low.window @ shading.to_low)
     image = (shading.colour if shading else colour).apply(image)
     aligned = AlignedReference.of(image, time, to_low, low, blur, provenance)
+    if np.count_nonzero(aligned.thumbnail.inside) < _MIN_OVERLAP:
+        return None
     if calibration.noise > HARMLESS:
-        image = denoise(image, aligned.pixels.blurred, calibration.noise)
+        image, useful = denoise(image, aligned.pixels.blurred, calibration.noise)
+        provenance = useful * (np.uint8(SEEN) if provenance is None else provenance)
         aligned = AlignedReference.of(image, time, to_low, low, blur, provenance)
-    return aligned if np.count_nonzero(aligned.thumbnail.inside) >= _MIN_OVERLAP else None
+    return aligned
 
 
 def _shaded(image: np.ndarray, gain: np.ndarray, to_image: np.ndarray) -> np.ndarray:

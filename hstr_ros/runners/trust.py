@@ -24,7 +24,8 @@ from hstr_ros.runners.reference import AlignedReference
 # A change must exceed this many times the noise plus the floor, in squared grey levels, plus this
 # many times the frame's usual share of the texture.
 _NOISE_MARGIN, _FLOOR, _SHARE_MARGIN = 4.0, 1.25, 7.0
-_PER_MOTION, _STILL, _MOST_SHARE = 28.0, 0.002, 0.5
+# Uneven flow excuses more. Below a variance of _STILL, it may be bending one letter into another.
+_PER_MOTION, _STILL, _MOST_SHARE = 28.0, 0.02, 0.5
 _DISTRUST, _LEAST_TEXTURE = 1.7, 1.5
 _CORRELATED = 1.3  # the most noise that demosaicing hides, over what a frame shows
 _OF_FLAT = 1.4  # times the median residual on flat ground, which most of the noise stays below
