@@ -49,6 +49,7 @@ def test_each_pass_of_a_loop_gives_the_same_pictures(max_delay):
 
 
 def test_a_bag_brings_its_lenses_and_is_fused_in_a_window_from_a_rig_file(tmp_path):
+    pytest.importorskip("rosbags")
     source, out, rig = (str(tmp_path / name) for name in ("flight", "fused", "rig.yaml"))
     lenses = "--distortion=-0.2", "--reference-distortion=0.1"
     assert main(["simulate", "--size", "320x192", "--frames", "6", "--out", source, *lenses]) == 0

@@ -131,7 +131,7 @@ def _reduced(
     reduced: list[CameraFrame] = []
     for stamp, image in frames:
         if not reduced:
-            size = [math.ceil(n / math.ceil(max(image.shape) / side)) for n in size_of(image)]
+            size = tuple(math.ceil(n / math.ceil(max(image.shape) / side)) for n in size_of(image))
         image = cv2.resize(image, size, interpolation=cv2.INTER_AREA)
         grey = cv2.cvtColor(image, cv2.COLOR_BGR2GRAY)
         reduced.append(CameraFrame(image if colour else grey, grey, stamp))

@@ -45,7 +45,7 @@ def with_velocity(views: Iterable[MovingView]) -> Iterator[MovingView]:
         if last:
             size = size_of(last.image)
             factor = min(math.sqrt(FLOW_PIXELS / math.prod(size)), 1)
-            small = [max(round(side * factor), 64) for side in size]  # DIS needs room
+            small = tuple(max(round(side * factor), 64) for side in size)  # DIS needs room
             a, b = (
                 cv2.resize(
                     cv2.cvtColor(image, cv2.COLOR_BGR2GRAY), small, None, 0, 0, cv2.INTER_AREA

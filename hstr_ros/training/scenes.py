@@ -265,7 +265,7 @@ def _characters(rng: Random, count: int) -> str:
 def _write(rng: Random, image: np.ndarray, text: str, at: Sequence[float], tall: float) -> None:
     ink, font = int(rng.choice([10, 245])), int(rng.choice([0, 2]))
     cover = np.zeros(image.shape[:2], np.uint8)  # OpenCV 5 writes only on 8-bit images
-    cv2.putText(cover, text, list(map(int, at)), font, tall, (255,), 1 + (tall > 0.7), cv2.LINE_AA)
+    cv2.putText(cover, text, tuple(map(int, at)), font, tall, (255,), 1 + (tall > 0.7), cv2.LINE_AA)
     image[:] = image + (ink - image.astype(np.float32)) * cover[..., None] / 255
 
 
