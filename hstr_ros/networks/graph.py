@@ -86,6 +86,9 @@ class Graph(nn.Module):
         del model.graph.input[:]
         model.graph.input.extend(ports)
         names = {f"network.{name}": name for name in self.network.state_dict()}
+        for alias in [node for node in model.graph.node if node.output[0] in names]:
+            model.graph.node.remove(alias)  # PyTorch 2.0 merges equal parameters even so
+            model.graph.initializer.add(name=alias.output[0])
         for parameter in model.graph.initializer:
             if parameter.name in names:
                 parameter.name = names[parameter.name]
