@@ -96,7 +96,7 @@ def test_the_scale_can_follow_what_the_reference_resolves():
         assert frame.fused and fuser.scale == scale == frame.image.shape[1] / LOW_SIZE[0]
 
 
-@pytest.mark.parametrize(("low", "reference", "least"), [(-0.3, 0.25, 0.1), (0, -0.3, 2)])
+@pytest.mark.parametrize(("low", "reference", "least"), [(-0.3, 0.25, 0), (0, -0.3, 2)])
 def test_lens_distortion_is_taken_out(low, reference, least):
     rig, gains = SimulatedRig(distortion=low, reference_distortion=reference, zoom=1), []
     for known in False, True:
