@@ -144,7 +144,7 @@ def pan(fuser, frames, drone, gimbal):
 def test_ground_stays_sharp_after_it_leaves_the_narrow_view(drone, gimbal):
     frame, low, truth = pan(fresh(), 31, drone, gimbal)
     assert gain(frame.image, low, truth, np.s_[70:170, 50:200]) > 7
-    assert frame.coverage > 0.32 and frame.reference_age == pytest.approx(2 / 30)
+    assert frame.coverage > 0.35 and frame.reference_age == pytest.approx(2 / 30)
 
 
 def test_the_trail_is_bounded_and_expires():

@@ -27,10 +27,9 @@ def footprint(
 ) -> np.ndarray:
     """1 at each low pixel that an image of `size` covers with what a reference has seen."""
     if provenance is None:  # one pixel can stand for them all
-        provenance, homography = (
-            np.full((1, 1), SEEN, np.uint8),
-            homography @ resize_matrix((1, 1), size),
-        )
+        # It ends at their centres, so that a low pixel which is only half covered is left out.
+        centres = translation(0.5, 0.5) @ resize_matrix((1, 1), (size[0] - 1, size[1] - 1))
+        provenance, homography = np.full((1, 1), SEEN, np.uint8), homography @ centres
     reached = cv2.warpPerspective(provenance, homography, low_size, flags=cv2.INTER_NEAREST)
     return (reached > (CARRIED + SEEN) // 2).view(np.uint8)
 

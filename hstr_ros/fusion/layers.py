@@ -109,8 +109,7 @@ def is_sharper(one: np.ndarray, other: np.ndarray) -> np.ndarray:
 
 
 def feather(mask: np.ndarray) -> np.ndarray:
-    """0 at the mask's last pixel, since the reference may end half way across that."""
-    return (1.5 * cv2.boxFilter(erode(mask, 3), cv2.CV_32F, (3, 3)) - 0.5).clip(0, 1)
+    return cv2.boxFilter(erode(mask, 3), cv2.CV_32F, (3, 3))
 
 
 def _fits_better(one: np.ndarray, other: np.ndarray) -> np.ndarray:
