@@ -22,7 +22,7 @@ SILENCE = 2.0  # seconds without a frame, or three of a slow camera's periods if
 
 # A load is the time that a frame takes, as a share of the camera's period.
 TARGET_LOAD = 0.7  # that effort aims for; the rest absorbs references and other programs
-MAX_LOAD = 0.8  # at effort 0, above which the output is too large
+MAX_LOAD = 0.9  # at effort 0, above which the output is too large
 RAISE, LOWER = 0.03, 0.1  # the change of effort after a frame, for each unit of load off target
 
 # Output pixels across one low pixel. Below 2, the Fuser works on a reduced low frame.
