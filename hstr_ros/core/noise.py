@@ -13,9 +13,7 @@ HARMLESS = 2.0  # grey levels of a reference's noise, which the models have lear
 # From blue, green and red to luma and two chromas, whose squares add up to the channels' mean one.
 OPPONENT = np.array([[1, 1, 1], [1, 0, -1], [1, -2, 1]]) / np.sqrt([[9], [6], [18]])
 _CHECKER = np.array([1, -2, 1], np.float32) / 6**0.5
-_LEAST_SHARE = (
-    0.03  # of a noisy reference's detail, below which its blotches cost more than it adds
-)
+_LEAST_SHARE = 0.03  # of a noisy reference's detail; with less, its blotches outweigh it
 _JPEG = 8  # pixels on a side of its blocks
 
 
