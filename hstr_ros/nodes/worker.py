@@ -119,7 +119,9 @@ class ModelWorker(Generic[Model]):
         self._load = load
         self._abandoned = 0
         self._start()
-        self._first_loading = self._loading
+        # Only its error, or the first model would stay in memory after it has been replaced.
+        self._first_error: Future[BaseException | None] = Future()
+        self._loading.add_done_callback(lambda done: self._first_error.set_result(done.exception()))
 
     def _start(self) -> None:
         self._failures, self._since = 0, time.monotonic()
@@ -136,8 +138,8 @@ class ModelWorker(Generic[Model]):
 
     def check_start(self, timeout: float = 0) -> None:
         """Raise what the first loading raised, however late, since the settings are at fault."""
-        if wait([self._first_loading], timeout).done:
-            self._first_loading.result()
+        if wait([self._first_error], timeout).done and (error := self._first_error.result()):
+            raise error
 
     def acquire(self, stall: float, delay: float = 0) -> Model:
         """The model, once it is free for a `call`. This waits up to `delay` seconds."""

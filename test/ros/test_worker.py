@@ -1,6 +1,7 @@
 """The nodes' threads."""
 
 import threading
+import weakref
 from types import SimpleNamespace
 
 import pytest
@@ -36,6 +37,15 @@ def test_a_first_load_that_fails_is_raised_even_after_a_retry(monkeypatch):
         model.check_start()
     model.stop()
     assert model.reloads == 1
+
+
+def test_a_model_that_was_replaced_is_freed():
+    model, freed = worker.ModelWorker(threading.Event), threading.Event()
+    weakref.finalize(model.acquire(1, DEADLINE), freed.set)
+    for _ in range(worker.MAX_FAILURES):
+        model.count(failed=True)
+    assert freed.wait(DEADLINE)
+    model.stop()
 
 
 def test_a_hung_model_is_replaced_and_its_late_result_is_ignored(monkeypatch):
