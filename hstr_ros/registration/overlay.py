@@ -57,7 +57,7 @@ def _filled(image: np.ndarray, known: np.ndarray) -> np.ndarray:
     The sky's gradient goes on through the holes, whose rims would otherwise match.
     """
     places = np.dstack([pixel_places(size_of(image)), np.ones_like(image)])
-    slope = np.linalg.lstsq(places[known][::16], image[known][::16], rcond=None)[0]
-    both = np.dstack([(image - places @ slope) * known, known.astype(np.float32)])
+    plane = places @ np.linalg.lstsq(places[known][::16], image[known][::16], rcond=None)[0]
+    both = np.dstack([(image - plane) * known, known.astype(np.float32)])
     both = cv2.GaussianBlur(both, (0, 0), 2) + 1e-2 * cv2.blur(both, (41, 41))
-    return places @ slope + both[..., 0] / np.maximum(both[..., 1], 1e-6)
+    return plane + both[..., 0] / np.maximum(both[..., 1], 1e-6)

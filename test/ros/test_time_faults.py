@@ -54,8 +54,8 @@ def test_cameras_that_stamp_nothing_are_registered_and_fused(graph):
 
 
 def test_each_pass_of_a_loop_scores_like_the_first_with_or_without_a_clock(graph):
-    # The self-check holds a reference back, and the network joins in once it has compiled.
-    graph.start(NODE, use_sim_time=True, self_check=0, effort=0)
+    # The self-check holds a reference back, and OpenVINO joins in only once it has compiled.
+    graph.start(NODE, use_sim_time=True, self_check=0, backend="onnxruntime")
     output, clock = Output(graph), graph.publisher(Clock, "/clock")
     low, reference = graph.cameras("low", "reference")
     for ticking in False, False, False, True, True, True:
